@@ -1,0 +1,1 @@
+"""Federated image captioning and visual question answering."""

@@ -1,0 +1,1 @@
+"""The shared image encoder and the extractors that feed it."""

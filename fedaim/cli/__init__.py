@@ -1,0 +1,1 @@
+"""The command line. Commands import torch only once they run."""

@@ -1,0 +1,53 @@
+"""Terminal output. Users' text is printed as text: no markup, no control characters."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any
+
+import typer
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from fedaim.terminal import stderr, stdout
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a setting, such as model.width=256."),
+]
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def plain(value: object, style: str = "") -> Text:
+    return Text(_CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(value)), style)
+
+
+def say(message: object) -> None:
+    stdout.print(plain(message), soft_wrap=True)
+
+
+def tell(message: object, style: str = "") -> None:
+    """Progress, warnings and errors go to standard error."""
+    stderr.print(plain(message, style), soft_wrap=True)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, allow_nan=False))
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
+    table = Table(box=box.SIMPLE_HEAD, title=plain(title) if title else None, title_justify="left")
+    for header in headers:
+        table.add_column(plain(header), overflow="fold")
+    for row in rows:
+        table.add_row(*(plain(f"{cell:.2f}" if isinstance(cell, float) else cell) for cell in row))
+    stdout.print(table)
+
+
+def print_scores(scores: Mapping[str, float], as_json: bool = False, title: str = "") -> None:
+    if as_json:
+        print_json(dict(scores))
+    elif scores:
+        print_table(list(scores), [list(scores.values())], title)

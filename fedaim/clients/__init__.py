@@ -1,0 +1,1 @@
+"""What runs at a site: its model, local training and the outgoing filter. Internal."""

@@ -1,0 +1,1 @@
+"""Captioning decoders and their training task."""

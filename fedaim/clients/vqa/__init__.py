@@ -1,0 +1,1 @@
+"""Answering decoders and their training task."""

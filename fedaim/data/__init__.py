@@ -1,0 +1,1 @@
+"""Readers, splits, the feature cache and the demo scenes. Internal."""

@@ -1,0 +1,36 @@
+"""What every reader produces, whatever the file looked like."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fedaim.config import Split
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One thing to predict: an image's caption, or the answer to one question about it."""
+
+    id: int | str  # `image_id` or `question_id` in a submission file; unique within a split
+    image: str  # POSIX path inside the images folder
+    references: tuple[str, ...] = ()  # people's captions or answers; none in a blind test set
+    question: str = ""
+    answer_type: str = ""  # as the file gives it, if it does
+
+
+@dataclass(frozen=True, slots=True)
+class Skipped:
+    item: str
+    reason: str
+
+
+@dataclass
+class Dataset:
+    """A site's samples. Every image they name exists and can be read."""
+
+    folder: Path
+    splits: dict[Split, list[Sample]]
+    digests: dict[str, str]  # image > SHA-256 of its file, in hex
+    skipped: list[Skipped] = field(default_factory=list)
+
+    def images(self, split: Split) -> list[str]:
+        return list(dict.fromkeys(sample.image for sample in self.splits[split]))

@@ -1,0 +1,16 @@
+"""The one exception that users are meant to see."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class FedaimError(Exception):
+    """A fault the user can fix. The message names the file, the place and the fix."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that points from a misspelt name to the right one."""
+    names = list(choices)
+    if close := get_close_matches(word.lower(), names, n=1):
+        return f"Did you mean '{close[0]}'?"
+    return f"Choose from: {', '.join(names)}."

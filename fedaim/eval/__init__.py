@@ -1,0 +1,1 @@
+"""Scorers, comparison statistics and reports. Internal."""

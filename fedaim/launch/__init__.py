@@ -1,0 +1,1 @@
+"""Starts the two Flower apps, in one process or across machines. Internal."""
