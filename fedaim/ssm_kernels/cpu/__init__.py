@@ -1,0 +1,1 @@
+"""The scan as Numba kernels on explicit SIMD vectors."""

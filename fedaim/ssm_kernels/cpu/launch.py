@@ -1,0 +1,50 @@
+"""Describes tensors to the CPU kernels by address and strides, so that none is copied."""
+
+import threading
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedaim.ssm_kernels.arguments import Gradients, Inputs
+from fedaim.ssm_kernels.cpu import kernels, simd
+
+CHUNK = kernels.CHUNK
+_KINDS = {torch.float32: simd.FLOAT32, torch.bfloat16: simd.BFLOAT16, torch.float16: simd.FLOAT16}
+_one_at_a_time = threading.Lock()  # Numba's fallback thread pool aborts on concurrent use
+
+
+def channel_tile(channels: int, states: int) -> int:
+    return kernels.TILE
+
+
+def forward(x: Inputs, y: Tensor, last: Tensor, starts: Tensor) -> None:
+    _run(x, starts, [y, last], is_backward=False)
+
+
+def backward(x: Inputs, starts: Tensor, grad_y: Tensor, grad_last: Tensor, d: Gradients) -> None:
+    gradients = [d.u, d.delta, d.z, d.B, d.C, d.A, d.D[..., None], d.delta_bias[..., None]]
+    _run(x, starts, [grad_y, grad_last, *gradients], is_backward=True)
+
+
+def _describe(tensor: Tensor | None) -> tuple[int, ...]:
+    """The last two strides are those of lanes and steps; any before them, the sample's and then the group's."""
+    if tensor is None or not tensor.numel():
+        return (0,) * 6
+    strides = tensor.stride()
+    return tensor.data_ptr(), _KINDS[tensor.dtype], *(*strides[:-2], 0, 0)[:2], *strides[-2:]
+
+
+def _run(x: Inputs, starts: Tensor, others: list[Tensor | None], is_backward: bool) -> None:
+    tensors = [x.u, x.delta, x.z, x.B, x.C, x.A, x.D[:, None], x.delta_bias[:, None], starts.mT, *others]
+    table = np.array([_describe(tensor) for tensor in tensors], dtype=np.int64)
+    sizes = (*x.u.shape[:2], *x.B.shape[1:3])
+    threads = torch.get_num_threads()
+    workers = min(threads, numba.config.NUMBA_NUM_THREADS)
+    scratch = np.empty((workers, kernels.scratch_bytes(sizes[3])), dtype=np.uint8)
+    with _one_at_a_time:
+        numba.set_num_threads(workers)
+        kernels.run_tasks(table, sizes, x.order.numpy(), x.softplus, is_backward, scratch)
+    if torch.get_num_threads() != threads:  # Numba's first launch resets the OpenMP pool that both use
+        torch.set_num_threads(threads)
