@@ -1,6 +1,7 @@
 """The settings of a federation. `config_file` reads them from TOML."""
 
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -16,10 +17,13 @@ from pydantic import (
 )
 
 from fedaim.errors import suggest
+from fedaim.scan_orders import parse_order
 
 Task = Literal["captioning", "vqa"]
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
+MAX_CLIENTS = 1_000
+MIN_HIDDEN = 3  # the fewest sites that secure aggregation will sum
 # The first of each task is its default.
 DECODERS: dict[Task, tuple[str, ...]] = {"captioning": ("spatial",), "vqa": ("butd",)}
 PRESETS: dict[str, dict[str, int]] = {"laptop": {}, "paper": {"width": 512, "heads": 8, "ffn": 2048}}
@@ -85,9 +89,19 @@ class DataSettings(Settings):
     test: Files = ()
     columns: Columns = Columns()
     encoding: str = "utf-8"
-    limit: int | None = Field(None, ge=1)
-    train_limit: int | None = Field(None, ge=1)
+    follow_links: bool = False
+    limit: int | None = Field(default=None, ge=1)
+    train_limit: int | None = Field(default=None, ge=1)
     shard: str | None = None
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, encoding: str) -> str:
+        try:
+            "".encode(encoding)
+        except LookupError:
+            raise ValueError(f"'{encoding}' is not a text encoding. Try cp1252 or utf-16") from None
+        return encoding
 
     @field_validator("shard")
     @classmethod
@@ -100,8 +114,11 @@ class DataSettings(Settings):
         return f"{int(match[1])}/{int(match[2])}"
 
 
-class ClientSettings(DataSettings):
+class Member(Settings):
+    """A client as the others know it."""
+
     name: str
+    task: Annotated[Task, AnyCase]
     decoder: Annotated[str, AnyCase]
     share_decoder: bool = False
 
@@ -124,23 +141,15 @@ class ClientSettings(DataSettings):
             raise ValueError(f"'{self.decoder}' is not a {self.task} decoder. {choices}")
         return self
 
-    @property
-    def member(self) -> "Member":
-        return Member(name=self.name, task=self.task, decoder=self.decoder, share_decoder=self.share_decoder)
 
-
-class Member(Settings):
-    """All that the server is told about a client in advance."""
-
-    name: str
-    task: Task
-    decoder: str
-    share_decoder: bool = False
+class ClientSettings(Member, DataSettings):
+    pass
 
 
 class FeatureSettings(Settings):
     backbone: str = "google/siglip-base-patch16-224"
-    grid: int = Field(6, ge=6, le=32)
+    weights: Location | None = None
+    grid: int = Field(default=6, ge=6, le=32)
     concepts: Location | None = None
     detector: Annotated[Literal["auto", "zero-shot", "mil"], AnyCase] = "auto"
 
@@ -154,17 +163,26 @@ class FeatureSettings(Settings):
 
 class ModelSettings(Settings):
     preset: Annotated[Literal["laptop", "paper"], AnyCase] = "laptop"
-    width: int = Field(192, ge=8, le=4096)
-    heads: int = Field(4, ge=1)
-    ffn: int = Field(192, ge=8, le=16384)
-    dropout: float = Field(0.1, ge=0, lt=1)
+    width: int = Field(default=192, ge=8, le=4096)
+    heads: int = Field(default=4, ge=1)
+    ffn: int = Field(default=192, ge=8, le=16384)
+    dropout: float = Field(default=0.1, ge=0, lt=1)
     aligning: bool = True
     integrating: bool = True
     mapping: bool = True
+    encoder: Annotated[Literal["none", "mamba-nd"], AnyCase] = "none"
+    encoder_depth: int = Field(default=4, ge=1, le=64)
+    encoder_order: str = "W+W-H+H-"
 
     @classmethod
     def _with_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
         return {**PRESETS.get(str(given.get("preset")).strip().lower(), {}), **given}
+
+    @field_validator("encoder_order")
+    @classmethod
+    def _check_order(cls, order: str) -> str:
+        parse_order(order, dimensions=2)
+        return order
 
     @model_validator(mode="after")
     def _check_heads(self) -> Self:
@@ -178,22 +196,111 @@ class ModelSettings(Settings):
 
 
 class TrainingSettings(Settings):
-    batch_size: int = Field(32, ge=1, le=4096)
-    learning_rate: float = Field(2e-3, gt=0, le=1)
-    steps: int | None = Field(None, ge=1)
-    validate_every: int = Field(3, ge=1)
+    batch_size: int = Field(default=16, ge=1, le=4096)
+    learning_rate: float = Field(default=2e-3, gt=0, le=1)
+    steps: int | None = Field(default=None, ge=1)
+    validate_every: int = Field(default=4, ge=1)
+    beam_size: int = Field(default=3, ge=1, le=32)
+
+
+class StrategySettings(Settings):
+    name: Annotated[Literal["fedavg", "fedprox", "fedavgm", "fedadam", "median", "trimmed-mean"], AnyCase] = "fedavg"
+    learning_rate: float = Field(default=1.0, gt=0)
+    momentum: float = Field(default=0.5, ge=0, lt=1)
+    proximal: float = Field(default=0.01, ge=0)
+    trim: float = Field(default=0.25, ge=0, lt=0.5)
+    weighting: Annotated[Literal["task", "size"], AnyCase] = "task"
+    precision: Annotated[Literal["float32", "float16", "int8"], AnyCase] = "float32"
+
+    @classmethod
+    def _with_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
+        # Adam's step has the size of its rate, whatever the size of the updates.
+        is_adam = str(given.get("name")).strip().lower() == "fedadam"
+        return {"learning_rate": 0.01, **given} if is_adam else given
+
+
+class PrivacySettings(Settings):
+    secure_aggregation: bool = False
+    clip: float | None = Field(default=None, gt=0)
+    noise: float = Field(default=0, ge=0)
+    delta: float = Field(default=1e-5, gt=0, lt=1)
+
+    @model_validator(mode="after")
+    def _check_noise(self) -> Self:
+        if self.noise and self.clip is None:
+            raise ValueError("noise is a multiple of the clipping norm. Set clip too")
+        return self
+
+
+class FaultSettings(Settings):
+    timeout: float = Field(default=3600, gt=0)
+    quorum: float = Field(default=0.6, gt=0, le=1)
+    wait: float = Field(default=900, ge=0)
 
 
 class Plan(Settings):
     """What all parties agree on."""
 
     topology: Annotated[Literal["hfl", "vfl", "ftl"], AnyCase]
-    seed: int = Field(0, ge=0, lt=2**32)
-    rounds: int = Field(30, ge=1, le=100_000)
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    rounds: int = Field(default=20, ge=1, le=100_000)
+    meteor: bool = True
     features: FeatureSettings = FeatureSettings()
     model: ModelSettings = ModelSettings()
     training: TrainingSettings = TrainingSettings()
+    strategy: Annotated[
+        StrategySettings, BeforeValidator(lambda value: {"name": value} if isinstance(value, str) else value)
+    ] = StrategySettings()
+    privacy: PrivacySettings = PrivacySettings()
+    faults: FaultSettings = FaultSettings()
 
 
-class Federation(Plan):
-    clients: tuple[ClientSettings, ...] = Field(min_length=1)
+class Agreement(Plan):
+    """The plan and who takes part: all that the server knows in advance."""
+
+    clients: tuple[Member, ...] = Field(min_length=1, max_length=MAX_CLIENTS)
+
+    @model_validator(mode="after")
+    def _check_clients(self) -> Self:
+        names = Counter(client.name.casefold() for client in self.clients)
+        if twice := [name for name, count in names.items() if count > 1]:
+            raise ValueError(f"two clients are named '{twice[0]}'. Rename one")
+        tasks = {client.task for client in self.clients}
+        if self.topology == "hfl" and len(tasks) > 1:
+            raise ValueError(
+                'topology "hfl" is for one task, and these clients have two. '
+                'Use "vfl" if they hold the same images, "ftl" if not'
+            )
+        if self.topology != "hfl" and len(tasks) == 1:
+            raise ValueError(
+                f'topology "{self.topology}" is for more than one task, and every client does {tasks.pop()}. Use "hfl"'
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _check_secure_aggregation(self) -> Self:
+        if not self.privacy.secure_aggregation:
+            return self
+        sums = Counter(f"do {client.task}" for client in self.clients)
+        sums += Counter(f"share a {client.decoder} decoder" for client in self.clients if client.share_decoder)
+        for what, count in sums.items():
+            if count < MIN_HIDDEN:
+                raise ValueError(
+                    f"privacy.secure_aggregation hides a site in a sum of {MIN_HIDDEN} or more, and only "
+                    f"{count} {what}: with two, each can subtract its own update. Add sites, or turn it off"
+                )
+        if self.strategy.name in ("median", "trimmed-mean") or self.strategy.precision != "float32":
+            raise ValueError(
+                "privacy.secure_aggregation gives the server only a sum in its own encoding, so it cannot go "
+                "with a robust strategy or a lower precision. Turn one of them off"
+            )
+        return self
+
+    def agreement(self) -> "Agreement":
+        """Without anything that a subclass knows about the clients' data."""
+        members = [{key: getattr(client, key) for key in Member.model_fields} for client in self.clients]
+        return Agreement.model_validate({key: getattr(self, key) for key in Plan.model_fields} | {"clients": members})
+
+
+class Federation(Agreement):
+    clients: tuple[ClientSettings, ...] = Field(min_length=1, max_length=MAX_CLIENTS)

@@ -22,10 +22,14 @@ def load_settings(kind: type[S], path: Path, overrides: Mapping[str, Any] | None
     table = _read_toml(path)
     for key, value in (overrides or {}).items():
         _override(table, key.split("."), value, key)
+    return check_settings(kind, table, str(path), path.absolute().parent)
+
+
+def check_settings(kind: type[S], table: dict[str, Any], source: str, folder: Path | None = None) -> S:
     try:
-        return kind.model_validate(table, context={"folder": path.absolute().parent})
+        return kind.model_validate(table, context={"folder": folder or Path.cwd()})
     except ValidationError as error:
-        raise FedaimError(f"{path}: {_describe(error.errors()[0], table)}") from None
+        raise FedaimError(f"{source}: {_describe(error.errors()[0], table)}") from None
 
 
 def parse_overrides(assignments: Sequence[str] | None) -> dict[str, Any]:

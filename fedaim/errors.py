@@ -11,6 +11,7 @@ class FedaimError(Exception):
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that points from a misspelt name to the right one."""
     names = list(choices)
-    if close := get_close_matches(word.lower(), names, n=1):
-        return f"Did you mean '{close[0]}'?"
+    folded = {name.lower(): name for name in names}
+    if close := get_close_matches(word.lower(), folded, n=1):
+        return f"Did you mean '{folded[close[0]]}'?"
     return f"Choose from: {', '.join(names)}."

@@ -1,5 +1,7 @@
 """What every reader produces, whatever the file looked like."""
 
+import hashlib
+import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,10 +13,11 @@ class Sample:
     """One thing to predict: an image's caption, or the answer to one question about it."""
 
     id: int | str  # `image_id` or `question_id` in a submission file; unique within a split
-    image: str  # POSIX path inside the images folder
+    image: str  # as the file names it; in a Dataset, the POSIX path inside the images folder
     references: tuple[str, ...] = ()  # people's captions or answers; none in a blind test set
     question: str = ""
     answer_type: str = ""  # as the file gives it, if it does
+    split: str = ""  # likewise
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,3 +37,11 @@ class Dataset:
 
     def images(self, split: Split) -> list[str]:
         return list(dict.fromkeys(sample.image for sample in self.splits[split]))
+
+    def content_id(self) -> str:
+        """Changes with any image, text or split, and not when the folder moves."""
+        digest = hashlib.sha256()
+        for split, samples in self.splits.items():
+            for s in samples:
+                digest.update(json.dumps([split, self.digests[s.image], s.question, s.references]).encode())
+        return digest.hexdigest()

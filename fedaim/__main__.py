@@ -1,0 +1,3 @@
+from fedaim.cli.main import main
+
+main()

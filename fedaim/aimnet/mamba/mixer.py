@@ -1,0 +1,71 @@
+"""Mamba's mixer on a grid. With one direction, its parameters are mamba-ssm's, name for name."""
+
+import math
+from collections.abc import Sequence
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from fedaim.scan_orders import Direction
+from fedaim.ssm_kernels import selective_scan_fn
+
+SMALLEST_STEP, LARGEST_STEP = 1e-3, 1e-1
+
+
+class Mixer(nn.Module):
+    """One scan for each direction: summed over all channels or, with `split`, side by side over a part each."""
+
+    def __init__(
+        self, width: int, directions: Sequence[Direction], split: bool, states: int, expand: int, conv: int
+    ) -> None:
+        super().__init__()
+        inner, scans = expand * width, len(directions)
+        if split and inner % scans:
+            raise ValueError(f"{inner} inner channels cannot be split among {scans} heads.")
+        self.directions, self.split = list(directions), split
+        self.sizes = [math.ceil(width / 16), states, states]  # of the step's low-rank form, B and C
+        rows = inner if split else scans * inner
+        self.in_proj = nn.Linear(width, 2 * inner, bias=False)
+        self.conv1d = nn.Conv1d(inner, inner, conv, groups=inner)
+        self.x_proj = nn.Linear(inner, scans * sum(self.sizes), bias=False)
+        self.dt_proj = nn.Linear(self.sizes[0], rows)
+        self.A_log = nn.Parameter(torch.arange(1.0, states + 1).log().repeat(rows, 1))
+        self.D = nn.Parameter(torch.ones(rows))
+        self.out_proj = nn.Linear(inner, width, bias=False)
+        with torch.no_grad():  # softplus of the bias is log-uniform between the two steps
+            self.dt_proj.bias.uniform_(math.log(SMALLEST_STEP), math.log(LARGEST_STEP)).exp_().expm1_().log_()
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """(B, *grid, width) > the same"""
+        grid, scans = tokens.shape[1:-1], len(self.directions)
+        x, z = self.in_proj(tokens).chunk(2, dim=-1)
+        x, z = F.silu(self._convolve(x)).flatten(1, -2), z.flatten(1, -2)  # (B, length, inner)
+        xs, zs = (t.chunk(scans, dim=-1) if self.split else [t] * scans for t in (x, z))
+        shared_out = (self.dt_proj.weight, self.dt_proj.bias, -self.A_log.float().exp(), self.D)
+        parameters = zip(*(parameter.chunk(scans) for parameter in shared_out), strict=True)
+        outputs = []
+        for (axis, reverse), u, gate, selection, (to_step, bias, A, D) in zip(
+            self.directions, xs, zs, self.x_proj(x).chunk(scans, dim=-1), parameters, strict=True
+        ):
+            low_rank, B, C = selection.split(self.sizes, dim=-1)
+            delta = F.linear(low_rank, to_step)
+            y = selective_scan_fn(
+                u.mT, delta.mT, A, B.mT, C.mT, D, gate.mT, bias, True, grid=grid, axis=axis, reverse=reverse
+            )
+            outputs.append(cast(Tensor, y).mT)
+        joined = torch.cat(outputs, dim=-1) if self.split else sum(outputs[1:], outputs[0])
+        return self.out_proj(joined).view(tokens.shape)
+
+    def _convolve(self, x: Tensor) -> Tensor:
+        """Causal along the first direction. As shifted sums, so that channels stay last."""
+        axis, reverse = self.directions[0]
+        lined_up = x.movedim(axis - 1, -2)
+        taps, line = self.conv1d.weight[:, 0].T.to(x.dtype), lined_up.flatten(1, -2)
+        reach, length = len(taps) - 1, line.shape[1]
+        padded = F.pad(line, (0, 0, 0, reach) if reverse else (0, 0, reach, 0))
+        out = cast(Tensor, self.conv1d.bias).to(x.dtype)
+        for shift, tap in enumerate(taps.flip(0) if reverse else taps):
+            out = out.addcmul(padded[:, shift : shift + length], tap)
+        return out.view(lined_up.shape).movedim(-2, axis - 1)

@@ -1,0 +1,31 @@
+"""The Python API. Importing it is quick: torch loads on the first call."""
+
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fedaim.config_file import load_federation
+
+if TYPE_CHECKING:
+    from fedaim.clients.trained_model import Model
+
+
+def run(
+    file: str | PathLike[str], out: str | PathLike[str], *, overrides: Mapping[str, Any] | None = None
+) -> dict[str, dict[str, float]]:
+    """Train the federation that `file` describes into `out`, or resume it. Returns test scores by client.
+
+    `overrides` takes the keys of `--set`, such as {"rounds": 10, "model.width": 256}.
+    """
+    federation = load_federation(Path(file), overrides)
+    from fedaim.launch.embedded import run_federation
+
+    return {result.name: result.test for result in run_federation(federation, Path(out))}
+
+
+def load_model(folder: str | PathLike[str]) -> "Model":
+    """Open a run's clients/NAME folder."""
+    from fedaim.clients.trained_model import Model
+
+    return Model(folder)

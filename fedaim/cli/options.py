@@ -1,0 +1,23 @@
+"""Arguments that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
+FederationFile = Annotated[Path, typer.Argument(metavar="FILE", help="The federation, in TOML.")]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")]
+Encoding = Annotated[str, typer.Option(help="The text files' encoding, if it is not UTF-8.")]
+ColumnNames = Annotated[
+    list[str] | None,
+    typer.Option("--column", metavar="FIELD=HEADER", help="Read a field from another header: image=photo_id."),
+]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a setting, such as model.width=256."),
+]
+
+
+def column_names(assignments: list[str] | None) -> dict[str, str]:
+    return {field: header for field, _, header in (text.partition("=") for text in assignments or ())}

@@ -1,0 +1,65 @@
+"""score."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedaim.cli.console import print_scores
+from fedaim.cli.options import ColumnNames, Encoding, JsonFlag, column_names
+from fedaim.config import DataSettings
+from fedaim.config_file import check_settings
+from fedaim.errors import FedaimError, suggest
+from fedaim.eval.scores import CAPTION_METRICS, VQA_METRICS
+from fedaim.terminal import log
+
+
+class Kind(StrEnum):
+    captions = "captions"
+    vqa = "vqa"
+
+
+def score(
+    kind: Annotated[Kind, typer.Argument(case_sensitive=False)],
+    references: Annotated[Path, typer.Option(metavar="FILE", help="People's captions or answers.")],
+    results: Annotated[Path, typer.Option(metavar="FILE", help="One prediction an image or question.")],
+    metrics: Annotated[str | None, typer.Option(metavar="A,B", help="Only these metrics.")] = None,
+    encoding: Encoding = "utf-8",
+    columns: ColumnNames = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Score a file of predictions against references."""
+    from fedaim.clients.scoring import score as score_samples
+    from fedaim.data.dataset import log_skipped
+    from fedaim.data.readers import Reader
+    from fedaim.data.results_file import pair_predictions
+
+    task, known = ("vqa", VQA_METRICS) if kind is Kind.vqa else ("captioning", CAPTION_METRICS)
+    wanted = _choose_metrics(metrics, known)
+    given = {"task": task, "images": ".", "encoding": encoding, "columns": column_names(columns)}
+    data = check_settings(DataSettings, given, "options")
+    reader = Reader(data.task, data.columns, data.encoding)
+    answered = [sample for sample in reader.read([references]) if sample.references]
+    if not answered:
+        raise FedaimError(f"{references}: holds no references. Name the file that has them.")
+    log_skipped(references.name, reader.skipped)
+    samples, predictions = zip(*pair_predictions(reader, answered, results), strict=True)
+    if len(samples) < len(answered):
+        log.warning("Only the %d of %d samples that have a prediction are scored.", len(samples), len(answered))
+    scores = score_samples(data.task, samples, predictions, wanted)
+    values = {metric: value for metric, value in scores.values.items() if metric in wanted}
+    if not values:
+        raise FedaimError(" ".join(scores.notes) or f"{references}: has no question of that type.")
+    for note in scores.notes:
+        log.warning("%s", note)
+    print_scores(values, as_json)
+
+
+def _choose_metrics(listed: str | None, known: tuple[str, ...]) -> list[str]:
+    by_name = {metric.lower(): metric for metric in known}
+    names = [name.strip().lower().replace("_", "-") for name in (listed or "").split(",") if name.strip()]
+    for name in names:
+        if name not in by_name:
+            raise FedaimError(f"--metrics: '{name}' is not a metric that fedaim computes. {suggest(name, known)}")
+    return [by_name[name] for name in names] or list(known)

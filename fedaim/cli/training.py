@@ -1,0 +1,56 @@
+"""demo, run and compare."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedaim import api
+from fedaim.cli.console import print_scores, print_table, say, tell
+from fedaim.cli.options import FederationFile, Out, Overrides
+from fedaim.config_file import load_federation, parse_overrides
+from fedaim.run_folder import RunFolder
+
+
+def demo(out: Out = Path("fedaim-demo"), overrides: Overrides = None) -> None:
+    """Draw small scenes, and train a captioning and a VQA client on them. Needs no download."""
+    from fedaim.data.demo import write_demo
+
+    tell(f"Drawing scenes in {out}")
+    file = write_demo(out)
+    run(file, out, overrides)
+    say(f"A federation file to copy from: {file}")
+
+
+def run(file: FederationFile, out: Out, overrides: Overrides = None) -> None:
+    """Train a federation on this machine. The same command again resumes it."""
+    print_results(api.run(file, out, overrides=parse_overrides(overrides)), out)
+    say(f"Models: {out / 'clients'}")
+
+
+def print_results(scores: Mapping[str, Mapping[str, float]], out: Path) -> None:
+    for name, values in scores.items():
+        print_scores(values, title=f"{name}, on its test split")
+    say(f"Report: {RunFolder(out).report}")
+
+
+def compare(
+    file: FederationFile,
+    out: Out,
+    seeds: Annotated[int, typer.Option(min=1, help="How many seeds, counted up from the file's.")] = 3,
+    ablation: Annotated[bool, typer.Option("--ablation", help="Add aligning only and integrating only.")] = False,
+    quick: Annotated[bool, typer.Option("--quick", help="Train only the alone and federated arms.")] = False,
+    overrides: Overrides = None,
+) -> None:
+    """Find out whether joining pays: train the baseline, alone, federated and pooled, and compare."""
+    federation = load_federation(file, parse_overrides(overrides))
+    from fedaim.launch.compare import compare as run_comparison
+
+    arms = ["alone", "federated"] + ["baseline", "pooled"] * (not quick) + ["aligning", "integrating"] * ablation
+    comparisons = run_comparison(federation, out, seeds, arms)
+    rows = [(comparison.name, comparison.metric, *comparison.means.values()) for comparison in comparisons]
+    print_table(["client", "metric", *comparisons[0].means], rows)
+    for comparison in comparisons:
+        say(comparison.sentence)
+    say(f"Report: {RunFolder(out).report}")

@@ -1,0 +1,113 @@
+"""The Flower ClientApp, the same in one process and deployed."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Error, Message, MetricRecord, RecordDict
+from flwr.client.mod import secaggplus_mod
+from flwr.clientapp import ClientApp
+from flwr.clientapp.typing import ClientAppCallable
+from flwr.common import Code, FitRes, Status, ndarrays_to_parameters
+from flwr.common.secure_aggregation.secaggplus_constants import RECORD_KEY_CONFIGS, Key
+from flwr.compat.common.recorddict_compat import fitres_to_recorddict
+
+from fedaim import protocol
+from fedaim.clients.outgoing import OutgoingFilter, append_to_audit_log, describe
+from fedaim.clients.site import Site
+from fedaim.config import MIN_HIDDEN
+from fedaim.protocol import ARRAYS, CONFIG, DISAGREES, FAILED, NUMBERS, REASONS, Arrays, Refusal, Reply
+
+MAX_GROUPS = 16  # bounds the vector that a server may ask a site to fill
+
+
+def build_client_app(site: Site, on_failure: Callable[[Exception], None]) -> ClientApp:
+    """The server learns of a failure only as a fixed code; `on_failure` gets the exception, at the site."""
+    agreed = protocol.fingerprint(site.agreement)
+    outgoing = OutgoingFilter(site.agreement, site.shapes)
+    is_secure = site.agreement.privacy.secure_aggregation
+
+    def gate(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
+        try:
+            reply = call_next(message, context)
+        except Exception as error:
+            on_failure(error)
+            code = error.code if isinstance(error, Refusal) else FAILED
+            reply = Message(Error(code, REASONS[code]), reply_to=message)
+        append_to_audit_log(site.folder.audit_log(site.member.name), _audit_entry(message, reply))
+        return reply
+
+    def handler(kind: str, answer: Callable[[Arrays, Any], Reply]) -> ClientAppCallable:
+        def handle(message: Message, context: Context) -> Message:
+            config = message.content.config_records.get(CONFIG, ConfigRecord())
+            if config.get("agreement") != agreed:
+                raise Refusal(DISAGREES, "The server's settings differ from those in this site's kit.")
+            arrays = {name: array.numpy() for name, array in message.content.array_records[ARRAYS].items()}
+            reply = outgoing.check(kind, answer(arrays, config))
+            content = _to_be_masked(reply, config) if is_secure and kind == protocol.TRAIN else _content(reply)
+            return Message(content, reply_to=message)
+
+        return handle
+
+    app = ClientApp(mods=[gate])
+    queries: dict[str, Callable[[Arrays, Any], Reply]] = {
+        protocol.HELLO: lambda arrays, config: site.hello(),
+        protocol.OVERLAP_ASK: lambda arrays, config: site.overlap_check.ask(),
+        protocol.OVERLAP_ANSWER: lambda arrays, config: site.overlap_check.answer(arrays),
+        protocol.OVERLAP_COUNT: lambda arrays, config: site.overlap_check.count(arrays),
+    }
+    for kind, answer in queries.items():
+        app.query(kind.removeprefix("query."))(handler(kind, answer))
+    train = handler(protocol.TRAIN, lambda weights, config: site.train(int(config["round"]), weights))
+    app.train(mods=[_require_masking, secaggplus_mod] if is_secure else [])(train)
+    app.evaluate()(handler(protocol.FINISH, lambda arrays, config: site.finish()))
+    return app
+
+
+def _content(reply: Reply) -> RecordDict:
+    arrays = ArrayRecord({name: Array(array) for name, array in reply.arrays.items()})
+    return RecordDict({ARRAYS: arrays, NUMBERS: MetricRecord(dict(reply.numbers))})
+
+
+def _require_masking(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
+    config: Any = message.content.config_records.get(RECORD_KEY_CONFIGS)
+    if config is None or config.get(Key.THRESHOLD, MIN_HIDDEN) < MIN_HIDDEN:
+        raise Refusal(DISAGREES, f"The server asked for an update that {MIN_HIDDEN} sites would not hide.")
+    return call_next(message, context)
+
+
+def _to_be_masked(reply: Reply, config: Any) -> RecordDict:
+    """The vector that `server.secure` describes, in the legacy form that Flower's SecAgg+ masks."""
+    if config["size"] > MAX_GROUPS * sum(array.size for array in reply.arrays.values()):
+        raise Refusal(DISAGREES, "The server asked for a vector far larger than the agreed model.")
+    vector = np.zeros(config["size"], dtype=np.float32)
+    for name, slot, share in zip(sorted(reply.arrays), config["slots"], config["shares"], strict=True):
+        vector[slot : slot + reply.arrays[name].size] = share * reply.arrays[name].ravel()
+    result = FitRes(Status(Code.OK, ""), ndarrays_to_parameters([vector]), 1, dict(reply.numbers))
+    return fitres_to_recorddict(result, keep_input=False)
+
+
+def _audit_entry(request: Message, reply: Message) -> dict[str, Any]:
+    """Names, shapes, sizes and hashes of the reply as it leaves, after any masking."""
+    number = request.content.config_records.get(CONFIG, ConfigRecord()).get("round") if request.has_content() else None
+    entry: dict[str, Any] = {"type": request.metadata.message_type, "round": number if type(number) is int else None}
+    if reply.has_error():
+        return {**entry, "error": reply.error.code}
+    content = reply.content
+    entry["tensors"] = {
+        name: describe(array.data, shape=list(array.shape), dtype=array.dtype)
+        for record in content.array_records.values()
+        for name, array in record.items()
+    }
+    entry["numbers"] = [name for record in content.metric_records.values() for name in record]
+    entry["masking"] = {
+        name: describe(b"".join(_as_bytes(item) for item in (value if isinstance(value, list) else [value])))
+        for record in content.config_records.values()
+        for name, value in record.items()
+    }
+    entry["bytes"] = sum(part["bytes"] for kind in ("tensors", "masking") for part in entry[kind].values())
+    return entry
+
+
+def _as_bytes(value: object) -> bytes:
+    return value if isinstance(value, bytes) else str(value).encode()

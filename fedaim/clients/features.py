@@ -1,0 +1,50 @@
+"""Joins a backbone to the feature cache and the concept list."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedaim.aimnet.backbones import open_backbone
+from fedaim.config import FeatureSettings
+from fedaim.data.feature_cache import FeatureCache
+from fedaim.data.samples import Dataset
+from fedaim.data.word_lists import read_concepts
+from fedaim.errors import FedaimError
+
+
+@dataclass(frozen=True)
+class Concepts:
+    words: list[str]
+    text_vectors: Tensor | None  # (words, feature width), if the backbone has a text side
+    zero_shot: bool
+
+
+class Features:
+    def __init__(self, settings: FeatureSettings) -> None:
+        self.backbone = open_backbone(settings)
+        self.cache = FeatureCache(self.backbone)
+        self._words = read_concepts(settings.concepts)
+        self._zero_shot = self.backbone.has_text_side and settings.detector != "mil"
+        if settings.detector == "zero-shot" and not self._zero_shot:
+            raise FedaimError(
+                f"features.detector: {settings.backbone} has no text side to score words with. "
+                'Set it to "mil", or choose a backbone such as SigLIP.'
+            )
+
+    def prepare(self, dataset: Dataset) -> Concepts:
+        """The long step: extract whatever the cache lacks."""
+        concepts = Concepts(self._words, self._text_vectors(), self._zero_shot)
+        self.cache.fill(dataset)
+        self.backbone.unload()
+        return concepts
+
+    def _text_vectors(self) -> Tensor | None:
+        if not self.backbone.has_text_side:
+            return None
+        digest = hashlib.sha256("\n".join(["words", *self._words]).encode()).hexdigest()
+        if not self.cache.holds(digest):
+            self.cache.put(digest, self.backbone.embed_words(self._words))
+        return torch.from_numpy(self.cache.load([digest])[0].astype(np.float32))

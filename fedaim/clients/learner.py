@@ -1,0 +1,119 @@
+"""One client's view of training: its learning curve, its best model and its test result."""
+
+import base64
+import io
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+import torch
+
+from fedaim.clients.batches import Batches
+from fedaim.clients.model_folder import save_model
+from fedaim.clients.scoring import score, validation_score, write_predictions
+from fedaim.clients.site_model import SiteModel
+from fedaim.config import SPLITS, Member, Plan
+from fedaim.data.feature_cache import FeatureCache
+from fedaim.data.images import load_image
+from fedaim.data.samples import Dataset
+from fedaim.eval.results import ClientResult, Example, RoundRecord
+from fedaim.eval.scores import CAPTION_METRICS
+from fedaim.protocol import Arrays
+from fedaim.run_folder import RunFolder
+
+VALIDATION_IMAGES = 1_000
+EXAMPLES, THUMBNAIL = 8, 256
+
+
+def weights_of(model: SiteModel) -> Arrays:
+    return {name: tensor.cpu().numpy().copy() for name, tensor in model.state_dict().items()}
+
+
+def load_weights_into(model: SiteModel, weights: Arrays) -> None:
+    model.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
+
+
+class Learner:
+    def __init__(self, plan: Plan, member: Member, model: SiteModel, dataset: Dataset, cache: FeatureCache) -> None:
+        self.plan, self.member, self.model, self.dataset, self.cache = plan, member, model, dataset, cache
+        self.validation = Batches.of(dataset, "val", cache).spread(VALIDATION_IMAGES)
+        self.rounds: list[RoundRecord] = []
+        self.best: Arrays = {}
+
+    @property
+    def best_round(self) -> int | None:
+        """Of equally good ones, the latest."""
+        scored = [(record.val, record.round) for record in self.rounds if record.val is not None]
+        return max(scored)[1] if scored else None
+
+    def end_round(self, number: int, loss: float) -> RoundRecord:
+        record = RoundRecord(round=number, loss=loss)
+        self.rounds.append(record)
+        if number % self.plan.training.validate_every == 0 or number == self.plan.rounds:
+            self._validate(record)
+        return record
+
+    def _validate(self, record: RoundRecord) -> None:
+        predictions = self.validation.predict(self.model, quick=True)
+        record.val = validation_score(self.member.task, self.validation.samples, predictions)
+        if self.best_round == record.round:
+            self.best = weights_of(self.model)
+
+    def record(self) -> list[dict[str, Any]]:
+        return [record.model_dump() for record in self.rounds]
+
+    def restore(self, record: list[dict[str, Any]], best: Arrays) -> None:
+        self.rounds, self.best = [RoundRecord(**values) for values in record], best
+
+    def finish(self, folder: RunFolder, notes: Sequence[str] = ()) -> ClientResult:
+        """Save the best model, then its test predictions, and only then score them."""
+        name, task = self.member.name, self.member.task
+        if self.rounds[-1].val is None:  # the site missed the last round
+            self._validate(self.rounds[-1])
+        load_weights_into(self.model, self.best)
+        save_model(folder.model(name), self.model, self.plan.features, self.cache.extractor.key)
+        test = Batches.of(self.dataset, "test", self.cache)
+        predictions = test.predict(self.model)
+        write_predictions(folder.model(name) / "predictions.json", task, test.samples, predictions)
+        metrics = [metric for metric in CAPTION_METRICS if self.plan.meteor or metric != "METEOR"]
+        scores = score(task, test.samples, predictions, metrics)
+        each = iter(scores.each)
+        result = ClientResult(
+            name=name,
+            task=task,
+            decoder=self.member.decoder,
+            images={split: len(self.dataset.images(split)) for split in SPLITS},
+            test=scores.values,
+            rounds=self.rounds,
+            best_round=self.best_round,
+            notes=[*scores.notes, *notes],
+            skipped=[f"{skip.item} {skip.reason}" for skip in self.dataset.skipped],
+            examples=self._examples(test.spread(EXAMPLES)),
+            by_image=[(sum(islice(each, len(g))), len(g)) for g in test.groups] if scores.each else [],
+        )
+        result.save(folder.result(name))
+        return result
+
+    @torch.inference_mode()
+    def _examples(self, shown: Batches) -> list[Example]:
+        concepts = self.model.top_concepts(shown.features().to(self.model.feature_mean.device))
+        # A different question of each image, so that the examples do not all look alike.
+        shown = Batches(self.cache, shown.digests, [[g[i % len(g)]] for i, g in enumerate(shown.groups)])
+        return [
+            Example(
+                image=sample.image,
+                jpeg=self._thumbnail(sample.image),
+                concepts=words[:10],
+                question=sample.question,
+                prediction=prediction,
+                references=list(dict.fromkeys(sample.references))[:5],
+            )
+            for sample, words, prediction in zip(shown.samples, concepts, shown.predict(self.model), strict=True)
+        ]
+
+    def _thumbnail(self, image: str) -> str:
+        picture, buffer = load_image(self.dataset.folder / image, THUMBNAIL), io.BytesIO()
+        picture.thumbnail((THUMBNAIL, THUMBNAIL))
+        picture.info.clear()
+        picture.save(buffer, "JPEG", quality=88)
+        return base64.b64encode(buffer.getvalue()).decode()

@@ -1,0 +1,55 @@
+"""A site's side of private set intersection (OpenMined's PSI: ECDH blinding, sizes only).
+
+The items are hashes of image files. Another site learns how many it shares with this one's training split.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fedaim.config import SPLITS, Agreement
+from fedaim.data.samples import Dataset
+from fedaim.overlap import Overlap
+from fedaim.protocol import Arrays, Reply
+
+
+class OverlapCheck:
+    def __init__(self, agreement: Agreement, name: str, dataset: Dataset) -> None:
+        import private_set_intersection.python as psi
+
+        self._psi, self._name = psi, name
+        self._names = [member.name for member in agreement.clients]
+        self._items = {s: sorted({dataset.digests[image] for image in dataset.images(s)}) for s in SPLITS}
+        self._asker = psi.client.CreateWithNewKey(False)
+        self.found: list[Overlap] = []
+
+    def ask(self) -> Reply:
+        requests = {split: _pack(self._asker.CreateRequest(items)) for split, items in self._items.items()}
+        others = [i for i, name in enumerate(self._names) if name != self._name]
+        return Reply({f"{i}.{split}": request for i in others for split, request in requests.items()})
+
+    def answer(self, requests: Arrays) -> Reply:
+        psi, answers = self._psi, {}
+        holder = psi.server.CreateWithNewKey(False)
+        setup = _pack(holder.CreateSetupMessage(0.0, 1, self._items["train"], psi.DataStructure.RAW))
+        for i in range(len(self._names)):
+            for key in (key for split in SPLITS if (key := f"{i}.{split}") in requests):
+                answers[f"{i}.setup"] = setup
+                answers[key] = _pack(holder.ProcessRequest(psi.Request.FromString(requests[key].tobytes())))
+        return Reply(answers)
+
+    def count(self, answers: Arrays) -> Reply:
+        numbers: dict[str, float] = {split: len(items) for split, items in self._items.items()}
+        self.found = []
+        for i, trainer in enumerate(self._names):
+            for split in (split for split in SPLITS if f"{i}.{split}" in answers):
+                setup = self._psi.ServerSetup.FromString(answers[f"{i}.setup"].tobytes())
+                response = self._psi.Response.FromString(answers[f"{i}.{split}"].tobytes())
+                numbers[f"{i}.{split}"] = common = self._asker.GetIntersectionSize(setup, response)
+                if common:
+                    self.found.append(Overlap(trainer, self._name, split, common, len(self._items[split])))
+        return Reply(numbers=numbers)
+
+
+def _pack(message: Any) -> np.ndarray:
+    return np.frombuffer(message.SerializeToString(), dtype=np.uint8)

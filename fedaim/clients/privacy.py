@@ -1,0 +1,36 @@
+"""Differential privacy, applied at the site before anything is sent.
+
+The protected unit is the site's whole data set. Any two data sets give clipped updates at most 2 x clip
+apart, whatever the site's private state holds, so each round is one Gaussian mechanism of that sensitivity.
+Nothing is assumed of the server.
+"""
+
+import math
+import secrets
+
+import numpy as np
+
+from fedaim.config import PrivacySettings
+from fedaim.protocol import Arrays
+
+
+def clip_and_noise(update: Arrays, settings: PrivacySettings) -> Arrays:
+    if settings.clip is None:
+        return update
+    norm = math.sqrt(sum(float(np.square(array, dtype=np.float64).sum()) for array in update.values()))
+    factor = min(1.0, settings.clip / max(norm, 1e-30))
+    # Never from the run's seed: the server knows that, and could subtract the noise.
+    generator = np.random.default_rng(secrets.randbits(128))
+    return {
+        name: (factor * array + generator.normal(0, settings.noise * settings.clip, array.shape)).astype("f4")
+        for name, array in update.items()
+    }
+
+
+def epsilon(settings: PrivacySettings, rounds: int) -> float:
+    """What `rounds` updates spend at `settings.delta`."""
+    from dp_accounting import GaussianDpEvent, rdp
+
+    accountant = rdp.RdpAccountant()
+    accountant.compose(GaussianDpEvent(settings.noise / 2), rounds)
+    return float(accountant.get_epsilon(settings.delta))

@@ -1,0 +1,152 @@
+"""What the captioner and the answerer have in common: features > concepts > aimNet."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from pydantic import BaseModel
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from fedaim.aimnet.concepts import MultipleInstanceDetector, ZeroShotDetector, public_vectors
+from fedaim.aimnet.model import REGIONS
+from fedaim.aimnet.shared import InputShape, SharedEncoder
+from fedaim.clients.vocabulary import ConceptIndex, Vocabulary
+from fedaim.config import ModelSettings, Task
+from fedaim.data.samples import Sample
+
+# The samples of each image in a batch.
+Groups = Sequence[Sequence[Sample]]
+
+
+class ModelSpec(BaseModel):
+    """All that is needed to build a site's model again."""
+
+    task: Task
+    decoder: str
+    settings: ModelSettings
+    shape: InputShape
+    concepts: list[str]
+    words: list[str]
+    answers: list[str] = []
+    max_length: int
+    beam_size: int
+
+
+@dataclass
+class Encoded:
+    memory: Tensor  # (B, 36, width), aimNet's output
+    scores: Tensor | None = None  # (B, concepts), the detector's own
+    evidence: Tensor | None = None  # (B, concepts + 1), how far above usual; the last is 0, for other words
+    top: Tensor | None = None  # (B, 36), the concepts that aimNet was given
+
+
+class SiteModel(nn.Module, ABC):
+    feature_mean: Tensor
+    feature_scale: Tensor
+    usual_scores: Tensor
+    concept_rows: Tensor
+
+    def __init__(self, spec: ModelSpec, shared: SharedEncoder) -> None:
+        super().__init__()
+        self.spec, self.shared = spec, shared
+        self.vocabulary, self.concept_index = Vocabulary(spec.words), ConceptIndex(spec.concepts)
+        # One table for text and concepts: the vocabulary, then the concepts that it lacks.
+        rows, size = [], len(self.vocabulary)
+        for word in spec.concepts:
+            row = self.vocabulary.find(word)
+            rows.append(size if row is None else row)
+            size += row is None
+        self.embedding = nn.Embedding(size, spec.settings.width)
+        nn.init.normal_(self.embedding.weight, std=spec.settings.width**-0.5)
+        self.register_buffer("concept_rows", torch.tensor(rows), persistent=False)
+        self.register_buffer("feature_mean", torch.zeros(2, spec.shape.feature_width))  # whole, cells
+        self.register_buffer("feature_scale", torch.ones(2, spec.shape.feature_width))
+        self.register_buffer("usual_scores", torch.zeros(len(spec.concepts)))
+
+    @torch.no_grad()
+    def start_from(self, text_vectors: Tensor | None, features: Tensor) -> None:
+        """Set the public word vectors, and the site's own statistics from some of its training images."""
+        public = public_vectors(self.spec.concepts, text_vectors, self.spec.settings.width)
+        related = self.concepts_of(self.vocabulary.words)
+        inflected = (related < len(public)).nonzero()[:, 0]
+        weight = self.embedding.weight
+        weight[inflected] = 0.8 * public[related[inflected]] + 0.6 * weight[inflected]
+        weight[self.concept_rows] = public
+        for row, part in enumerate((features[:, 0], features[:, 1:].flatten(0, 1))):
+            variance, self.feature_mean[row] = torch.var_mean(part, dim=0, correction=0)
+            self.feature_scale[row] = (variance + 0.1 * variance.mean() + 1e-6).rsqrt()
+        if isinstance(self.shared.detector, ZeroShotDetector) and text_vectors is not None:
+            self.shared.detector.text_vectors.copy_(text_vectors)
+            self.usual_scores.copy_(_standardised(self.shared.detector(features[:, 0])).mean(0))
+
+    def concepts_of(self, texts: Sequence[str]) -> Tensor:
+        """For each text, its last concept's column in `Encoded.evidence`."""
+        none = [len(self.spec.concepts)]
+        return torch.tensor([(self.concept_index.find_all(text) or none)[-1] for text in texts])
+
+    def embed(self, ids: Tensor) -> Tensor:
+        return self.embedding(ids) * self.spec.settings.width**0.5
+
+    def encode(self, features: Tensor) -> Encoded:
+        """features: (B, 1 + cells, F), as cached."""
+        scaled = features.to(torch.float32, copy=True)
+        for row, part in enumerate((scaled[:, :1], scaled[:, 1:])):
+            part.sub_(self.feature_mean[row]).mul_(self.feature_scale[row])
+        detector = self.shared.detector
+        if detector is None:
+            return Encoded(self.shared.aimnet(scaled, None))
+        scores = detector(features[:, 0].float() if self.spec.shape.zero_shot else scaled[:, 1:])
+        evidence = _standardised(scores.detach()) - self.usual_scores
+        # Some words score high on any image, and some are simply common: take off half of the usual score.
+        ranking = (evidence + self.usual_scores / 2).argsort(dim=1, descending=True, stable=True)
+        top = ranking[:, torch.arange(REGIONS) % ranking.shape[1]]  # a short list repeats
+        memory = self.shared.aimnet(scaled, self.embed(self.concept_rows[top]))
+        return Encoded(memory, scores, F.pad(evidence, (0, 1)), top)
+
+    def loss(self, features: Tensor, groups: Groups) -> Tensor:
+        encoded = self.encode(features)
+        loss = self.decoder_loss(encoded, groups)
+        if encoded.scores is not None and isinstance(self.shared.detector, MultipleInstanceDetector):
+            present = torch.zeros_like(encoded.scores)
+            for image, group in enumerate(groups):
+                text = " ".join(self.describing_text(sample) for sample in group)
+                present[image, self.concept_index.find_all(text)] = 1
+            missed = F.binary_cross_entropy_with_logits(encoded.scores, present, reduction="sum")
+            loss = loss + missed / present.sum().clamp(min=1)
+        return loss
+
+    def top_concepts(self, features: Tensor) -> list[list[str]]:
+        top = self.encode(features).top
+        rows = [[]] * len(features) if top is None else top.tolist()
+        return [[self.spec.concepts[i] for i in dict.fromkeys(row)] for row in rows]
+
+    @abstractmethod
+    def describing_text(self, sample: Sample) -> str:
+        """The part of a sample that names what is in its image."""
+
+    @abstractmethod
+    def decoder_loss(self, encoded: Encoded, groups: Groups) -> Tensor: ...
+
+    @abstractmethod
+    def predict(self, features: Tensor, groups: Groups, quick: bool = False) -> list[str]:
+        """One text for each sample, in order. `quick` trades a little quality for speed."""
+
+
+def _standardised(scores: Tensor) -> Tensor:
+    return F.layer_norm(scores, scores.shape[-1:], eps=1e-12)
+
+
+def pad_texts(texts: Sequence[Sequence[Sequence[int]]], device: torch.device) -> Tensor:
+    """Token ids by image and text > (B, most texts, longest), filled with PAD."""
+    count = max(len(group) for group in texts)
+    length = max(len(ids) for group in texts for ids in group)
+    blank: list[Sequence[int]] = [[]]
+    rows = [[[*ids, *[0] * (length - len(ids))] for ids in [*group, *blank * (count - len(group))]] for group in texts]
+    return torch.tensor(rows, device=device)
+
+
+def some_of(items: Sequence, count: int) -> Sequence:
+    """At most `count`, drawn with torch's generator so that the round's seed decides."""
+    return items if len(items) <= count else [items[i] for i in torch.randperm(len(items))[:count].tolist()]

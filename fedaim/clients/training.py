@@ -1,0 +1,88 @@
+"""Local training: the optimiser, its schedule and one round's steps."""
+
+import hashlib
+import math
+from collections.abc import Iterator
+from itertools import islice
+
+import torch
+from torch import Tensor
+
+from fedaim.clients.batches import Batches
+from fedaim.clients.site_model import SiteModel
+from fedaim.config import Plan
+from fedaim.devices import autocast, pick_device
+from fedaim.errors import FedaimError
+from fedaim.protocol import Arrays
+
+MIN_STEPS = 8
+ROUNDS_PER_EPOCH = 4
+WARM_UP = 0.05  # share of all steps
+
+
+def steps_per_round(plan: Plan, images: int) -> int:
+    return plan.training.steps or max(MIN_STEPS, round(images / plan.training.batch_size / ROUNDS_PER_EPOCH))
+
+
+class Trainer:
+    def __init__(self, name: str, plan: Plan, model: SiteModel, batches: Batches) -> None:
+        self.name, self.plan, self.batches = name, plan, batches
+        self.device = pick_device()
+        self.model = model.to(self.device)
+        self.steps = steps_per_round(plan, len(batches))
+        self._seed = int.from_bytes(hashlib.sha256(f"{plan.seed} {name}".encode()).digest()[:6])
+        # Mamba's A_log is a table of decay rates, not a weight matrix.
+        decays = {p: p.ndim > 1 and not name.endswith("A_log") for name, p in model.named_parameters()}
+        self.optimiser = torch.optim.AdamW(
+            [
+                {"params": [p for p in decays if decays[p]], "weight_decay": 0.1},
+                {"params": [p for p in decays if not decays[p]], "weight_decay": 0.0},
+            ],
+            betas=(0.9, 0.98),
+            fused=True,
+        )
+
+    def run_round(self, number: int) -> float:
+        """Train for one round, counted from 1, and return the mean loss."""
+        loss = float(torch.stack(list(self.round_steps(number))).mean())
+        if not math.isfinite(loss):
+            raise FedaimError(f"{self.name}: training diverged in round {number}. Lower training.learning_rate.")
+        return loss
+
+    def round_steps(self, number: int) -> Iterator[Tensor]:
+        """Take the round's steps one at a time, yielding each loss."""
+        torch.manual_seed(self._seed + number)
+        first = (number - 1) * self.steps
+        batches = self.batches.shuffled(self.plan.training.batch_size, self._seed, first)
+        is_proximal = self.plan.strategy.name == "fedprox"
+        anchors = [(p, p.detach().clone()) for p in self.model.shared.parameters()] if is_proximal else []
+        for step, (features, groups) in enumerate(islice(batches, self.steps), first):
+            self.model.train()
+            self.optimiser.zero_grad()
+            with autocast(self.device):
+                loss = self.model.loss(features.to(self.device), groups)
+            loss.backward()
+            for parameter, anchor in anchors:
+                if parameter.grad is not None:
+                    parameter.grad.add_(parameter.detach() - anchor, alpha=self.plan.strategy.proximal)
+            torch.nn.utils.clip_grad_norm_(self.model.parameters(), 1.0, foreach=True)
+            for group in self.optimiser.param_groups:
+                group["lr"] = self._learning_rate(step)
+            self.optimiser.step()
+            yield loss.detach()
+
+    def _learning_rate(self, step: int) -> float:
+        """Up and down in straight lines."""
+        progress = (step + 0.5) / (self.steps * self.plan.rounds)
+        return self.plan.training.learning_rate * min(progress / WARM_UP, (1 - progress) / (1 - WARM_UP))
+
+    def state(self) -> Arrays:
+        moments = self.optimiser.state_dict()["state"]
+        return {f"{i}.{key}": t.cpu().numpy() for i, named in moments.items() for key, t in named.items()}
+
+    def load_state(self, arrays: Arrays) -> None:
+        moments: dict[int, dict[str, Tensor]] = {}
+        for name, array in arrays.items():
+            index, key = name.split(".")
+            moments.setdefault(int(index), {})[key] = torch.tensor(array)
+        self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": moments})

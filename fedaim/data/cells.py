@@ -1,0 +1,65 @@
+"""Turns a value from any format into text, without changing what it says."""
+
+import ast
+import datetime
+import math
+import re
+import warnings
+from typing import Any
+
+from fedaim.data.limits import MAX_TEXT_LENGTH
+
+_TEXT_KEYS = ("answer", "raw", "caption", "text", "path")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class BadCell(ValueError):
+    """The reader adds the file and the place."""
+
+
+def as_text(value: Any) -> str:
+    if type(value) is not str:
+        value = _spell(value)
+    if len(value) > MAX_TEXT_LENGTH:
+        raise BadCell(f"holds a text of over {MAX_TEXT_LENGTH:,} characters. Shorten it")
+    if not value.isascii() and _SURROGATE.search(value):
+        raise BadCell("holds half of a Unicode surrogate pair. Remove it")
+    return value.strip()
+
+
+def _spell(value: Any) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int | float):
+        return str(value).removesuffix(".0")
+    if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
+        raise BadCell(f"holds the date or time {value}, so its wording is lost. Format the column as text")
+    if isinstance(value, dict):
+        for key in _TEXT_KEYS:
+            if isinstance(value.get(key), str | int | float):
+                return _spell(value[key])
+    if isinstance(value, str):
+        return value
+    raise BadCell(f"holds a {type(value).__name__} where text belongs. Write it as text")
+
+
+def as_texts(value: Any) -> list[str]:
+    """One text, a list of them, or a list that a data frame wrote into one cell."""
+    if isinstance(value, str) and re.fullmatch(r"""\[\s*(['"{\d].*)?\]""", as_text(value), re.DOTALL):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                # NumPy prints no commas between items, and Python would join them into one.
+                value = ast.literal_eval(re.sub(r"""(?<!\\)(['"])\s+(['"])""", r"\1, \2", value.strip()))
+        except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            pass
+    # Line breaks and runs of spaces inside a text mean nothing to a model or a scorer.
+    texts = (as_text(item) for item in (value if isinstance(value, list) else [value]))
+    return [text if text.isalnum() else " ".join(text.split()) for text in texts if text]
+
+
+def as_id(value: Any) -> int | str:
+    """42 and "42" are the same id; "042" is another."""
+    text = as_text(value)
+    return int(text) if re.fullmatch(r"0|[1-9][0-9]{0,17}", text) else text

@@ -1,0 +1,24 @@
+"""Loads every client's data for a federation that runs on one machine."""
+
+from fedaim.config import Federation
+from fedaim.data.dataset import load_dataset, log_skipped
+from fedaim.data.overlap import find_overlaps
+from fedaim.data.samples import Dataset
+from fedaim.errors import FedaimError
+from fedaim.overlap import check_topology
+from fedaim.terminal import log
+
+
+def load_datasets(federation: Federation) -> dict[str, Dataset]:
+    datasets = {}
+    for client in federation.clients:
+        try:
+            datasets[client.name] = load_dataset(client)
+        except FedaimError as error:
+            raise FedaimError(f"client {client.name}: {error}") from None
+        log_skipped(client.name, datasets[client.name].skipped)
+    overlaps = find_overlaps(datasets)
+    for overlap in overlaps:
+        (log.warning if overlap.spoils_scores else log.info)("%s", overlap)
+    check_topology(federation, overlaps)
+    return datasets

@@ -1,0 +1,9 @@
+"""Input past these limits is refused. All are above full COCO and VQA v2."""
+
+MAX_FILE_BYTES = 1_000_000_000  # an annotation file, unpacked; VQA v2's largest has about 360 MB
+MAX_ROWS = 5_000_000
+MAX_COLUMNS = 1_000
+MAX_TEXT_LENGTH = 10_000  # characters in a caption, question, answer or name
+MAX_PIXELS = 200_000_000
+MAX_IMAGE_BYTES = 500_000_000
+MAX_CONCEPTS = 20_000

@@ -1,0 +1,32 @@
+"""Counts and lengths of a site's data."""
+
+from collections import Counter
+from dataclasses import asdict
+from statistics import fmean
+from typing import Any
+
+from fedaim.config import Task
+from fedaim.data.samples import Dataset
+from fedaim.words import split_words
+
+
+def summarise(task: Task, dataset: Dataset) -> dict[str, Any]:
+    train, is_vqa = dataset.splits["train"], task == "vqa"
+    texts = [sample.question for sample in train] if is_vqa else [text for s in train for text in s.references]
+    lengths = [len(split_words(text)) for text in texts]
+    summary: dict[str, Any] = {
+        "task": task,
+        "splits": {
+            split: {
+                "images": len(dataset.images(split)),
+                "texts": len(samples) if is_vqa else sum(len(sample.references) for sample in samples),
+            }
+            for split, samples in dataset.splits.items()
+        },
+        "words": {"shortest": min(lengths), "mean": round(fmean(lengths), 2), "longest": max(lengths)},
+        "skipped": [asdict(skip) for skip in dataset.skipped],
+    }
+    if is_vqa:
+        answers = Counter(answer for sample in train for answer in sample.references)
+        summary["commonest_answers"] = dict(answers.most_common(10))
+    return summary

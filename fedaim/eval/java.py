@@ -1,0 +1,79 @@
+"""Runs pycocoevalcap's Java programs.
+
+Its own wrappers write inside the installed package, wait for ever, follow the machine's locale and let a
+line break in one caption shift all the others, so we start the same jars ourselves.
+"""
+
+import shutil
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pycocoevalcap.meteor import meteor
+from pycocoevalcap.tokenizer import ptbtokenizer
+
+START_SECONDS, SECONDS_PER_TEXT = 300, 0.05
+
+
+class JavaFailure(Exception):
+    """Says why, in words for the user."""
+
+
+@contextmanager
+def _java(arguments: Sequence[str], texts: int) -> Iterator[subprocess.Popen[str]]:
+    if not (java := shutil.which("java")):
+        raise JavaFailure("Java is not installed")
+    fixed = ["-Duser.language=en", "-Duser.country=US", "-Dfile.encoding=UTF-8", "-Dstdout.encoding=UTF-8"]
+    limit = START_SECONDS + SECONDS_PER_TEXT * texts
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+", errors="replace") as errors:
+        process = subprocess.Popen(
+            [java, *fixed, "-XX:+UseSerialGC", *arguments],
+            cwd=scratch,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            encoding="utf-8",
+            errors="replace",
+        )
+        timer = threading.Timer(limit, process.kill)
+        timer.start()
+        try:
+            yield process
+        except (OSError, ValueError):
+            errors.seek(0)
+            cause = errors.readline().strip() if timer.is_alive() else f"no answer in {limit:.0f} s"
+            raise JavaFailure(f"Java failed ({cause or 'unexpected output'})") from None
+        finally:
+            timer.cancel()
+            process.kill()
+            with suppress(OSError, ValueError):
+                process.communicate()
+
+
+def ptb_tokenize(texts: Sequence[str]) -> list[str]:
+    """`texts` hold no line breaks."""
+    jar = Path(ptbtokenizer.__file__).with_name(ptbtokenizer.STANFORD_CORENLP_3_4_1_JAR)
+    arguments = ["-cp", str(jar), "edu.stanford.nlp.process.PTBTokenizer", "-preserveLines", "-lowerCase"]
+    with _java(arguments, len(texts)) as process:
+        lines = process.communicate("".join(f"{text}\n" for text in texts))[0].split("\n")[:-1]
+        if len(lines) != len(texts):
+            raise ValueError
+    dropped = set(ptbtokenizer.PUNCTUATIONS)
+    return [" ".join(word for word in line.rstrip().split(" ") if word not in dropped) for line in lines]
+
+
+def meteor_score(references: Sequence[Sequence[str]], predictions: Sequence[str]) -> float:
+    """Texts are tokenised and hold no '|||', which separates them on the way to the jar."""
+    jar = Path(meteor.__file__).with_name(meteor.METEOR_JAR)
+    with _java(["-Xmx2G", "-jar", str(jar), "-", "-", "-stdio", "-l", "en", "-norm"], len(predictions)) as process:
+        assert process.stdin and process.stdout
+        statistics = []
+        for texts, prediction in zip(references, predictions, strict=True):
+            print("SCORE", *texts, prediction, sep=" ||| ", file=process.stdin, flush=True)
+            statistics.append(process.stdout.readline().strip())
+        print("EVAL", *statistics, sep=" ||| ", file=process.stdin, flush=True)
+        # One line an image, then the corpus.
+        return [float(process.stdout.readline()) for _ in range(len(predictions) + 1)][-1]

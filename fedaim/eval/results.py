@@ -1,0 +1,54 @@
+"""What a finished run knows about each client. Reports are made from these alone."""
+
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from fedaim.config import Task
+from fedaim.eval.scores import MAIN_METRIC
+from fedaim.storage import read_versioned_json, write_json
+
+FORMAT = 1
+
+
+class RoundRecord(BaseModel):
+    round: int
+    loss: float | None = None
+    val: float | None = None
+    sent: int = 0  # bytes of tensors, from the client's side
+    received: int = 0
+
+
+class Example(BaseModel):
+    image: str
+    jpeg: str  # a thumbnail, in base64
+    concepts: list[str]
+    question: str
+    prediction: str
+    references: list[str]
+
+
+class ClientResult(BaseModel):
+    name: str
+    task: Task
+    decoder: str
+    images: dict[str, int]  # by split
+    test: dict[str, float]
+    rounds: list[RoundRecord]
+    best_round: int | None = None
+    # The rest exists only where the client's data lives.
+    notes: list[str] = []
+    skipped: list[str] = []
+    examples: list[Example] = []
+    by_image: list[tuple[float, int]] = []  # each test image's summed main metric, and its number of samples
+
+    @property
+    def metric(self) -> str:
+        return MAIN_METRIC[self.task]
+
+    def save(self, path: Path) -> None:
+        write_json(path, {"format": FORMAT, **self.model_dump()})
+
+    @classmethod
+    def load(cls, path: Path) -> "ClientResult":
+        return cls.model_validate(read_versioned_json(path, FORMAT))

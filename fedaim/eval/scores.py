@@ -1,0 +1,14 @@
+"""What a scorer returns."""
+
+from dataclasses import dataclass, field
+
+CAPTION_METRICS = ("BLEU-1", "BLEU-2", "BLEU-3", "BLEU-4", "METEOR", "ROUGE-L", "CIDEr")
+VQA_METRICS = ("accuracy", "yes/no", "number", "other")
+MAIN_METRIC = {"captioning": "CIDEr", "vqa": "accuracy"}
+
+
+@dataclass
+class Scores:
+    values: dict[str, float] = field(default_factory=dict)  # points: x 100
+    each: list[float] = field(default_factory=list)  # the main metric of every sample; its mean is the score
+    notes: list[str] = field(default_factory=list)  # what is missing, or not exactly comparable

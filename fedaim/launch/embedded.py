@@ -1,0 +1,56 @@
+"""Runs a whole federation in this process."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NoReturn
+
+from fedaim.clients.app import build_client_app
+from fedaim.clients.features import Features
+from fedaim.clients.site import Site
+from fedaim.config import Agreement, Federation
+from fedaim.data.federation import load_datasets
+from fedaim.data.overlap import find_overlaps
+from fedaim.data.samples import Dataset
+from fedaim.eval.report import write_run_report
+from fedaim.eval.results import ClientResult
+from fedaim.launch.local_grid import SERVER_NODE, LocalGrid
+from fedaim.protocol import terms
+from fedaim.run_folder import RunFolder
+from fedaim.server.app import build_server_app
+from fedaim.terminal import log
+
+
+def run_federation(federation: Federation, out: Path) -> list[ClientResult]:
+    RunFolder(out).check({"kind": "run", "settings": terms(federation)})
+    return train_federated(federation.agreement(), load_datasets(federation), RunFolder(out))
+
+
+def identity(kind: str, agreement: Agreement, datasets: Mapping[str, Dataset]) -> dict[str, Any]:
+    data = {name: dataset.content_id() for name, dataset in datasets.items()}
+    return {"kind": kind, "settings": terms(agreement), "data": data}
+
+
+def train_federated(agreement: Agreement, datasets: Mapping[str, Dataset], folder: RunFolder) -> list[ClientResult]:
+    """Start, resume, or only read the results of a run that has finished."""
+    features = Features(agreement.features)
+    with folder.claim(identity("run", agreement, datasets)):
+        paths = [folder.result(member.name) for member in agreement.clients]
+        if not all(path.exists() for path in paths):
+            sites = [Site(agreement, m, datasets[m.name], features, folder) for m in agreement.clients]
+            nodes = {site.member.name: node for node, site in enumerate(sites, SERVER_NODE + 1)}
+            grid = LocalGrid({nodes[site.member.name]: build_client_app(site, _raise) for site in sites})
+            grid.serve(build_server_app(agreement, nodes, folder.server))
+        results = [ClientResult.load(path) for path in paths]
+        log_notes(results)
+        write_run_report(folder, agreement, results, find_overlaps(datasets))
+    return results
+
+
+def log_notes(results: list[ClientResult]) -> None:
+    for note in dict.fromkeys(note for result in results for note in result.notes):
+        log.warning("%s", note)
+
+
+def _raise(error: Exception) -> NoReturn:
+    """Every site here belongs to the user who started the run, so a failure stops it, with its cause."""
+    raise error

@@ -1,0 +1,55 @@
+"""Pure functions from many sites' updates of one group of weights to a single update."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from flwr.serverapp.strategy.fedtrimmedavg import trim_mean
+
+from fedaim.config import Member, StrategySettings
+from fedaim.protocol import Arrays
+
+
+def shares(members: Sequence[Member], images: Mapping[str, float], weighting: str) -> list[float]:
+    """Each site's part of the mean. By "task", a large task cannot drown a small one."""
+    sizes = [float(images[member.name]) for member in members]
+    if weighting == "task":
+        totals: Counter[str] = Counter()
+        for member, size in zip(members, sizes, strict=True):
+            totals[member.task] += int(size)
+        sizes = [size / totals[member.task] for member, size in zip(members, sizes, strict=True)]
+    return [size / sum(sizes) for size in sizes]
+
+
+def weighted_mean(updates: Sequence[Arrays], parts: Sequence[float], names: Sequence[str]) -> Arrays:
+    mean = {name: np.zeros_like(updates[0][name]) for name in names}
+    for update, part in zip(updates, parts, strict=True):
+        for name in names:
+            mean[name] += np.float32(part) * update[name]
+    return mean
+
+
+def aggregate(
+    updates: Sequence[Arrays], parts: Sequence[float], names: Sequence[str], strategy: StrategySettings
+) -> Arrays:
+    """The robust strategies give every site one vote, because a site could lie about its size."""
+    if strategy.name == "median":
+        return {name: np.median([update[name] for update in updates], axis=0) for name in names}
+    if strategy.name == "trimmed-mean":
+        return {name: trim_mean(np.stack([u[name] for u in updates]), strategy.trim) for name in names}
+    return weighted_mean(updates, parts, names)
+
+
+def outer_step(update: Arrays, moments: Arrays, strategy: StrategySettings) -> Arrays:
+    """The server's optimiser: what to add to the weights. It keeps its state in `moments`."""
+    step, rate, beta = {}, strategy.learning_rate, strategy.momentum
+    for name, change in update.items():
+        if strategy.name == "fedavgm":  # Nesterov's form
+            moments[name] = beta * moments.get(name, 0.0) + change
+            change = change + beta * moments[name]
+        elif strategy.name == "fedadam":  # Reddi et al., ICLR 2021
+            moments[name] = beta * moments.get(name, 0.0) + (1 - beta) * change
+            square = moments[f"{name}:square"] = 0.99 * moments.get(f"{name}:square", 0.0) + 0.01 * change**2
+            change = moments[name] / (np.sqrt(square) + 1e-3)
+        step[name] = rate * change
+    return step

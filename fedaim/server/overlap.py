@@ -1,0 +1,53 @@
+"""Relays private set intersection between sites. The server sees blinded points, and then counts."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from flwr.app import Message
+
+from fedaim.config import SPLITS, Agreement, Member
+from fedaim.overlap import Overlap, check_topology
+from fedaim.protocol import OVERLAP_ANSWER, OVERLAP_ASK, OVERLAP_COUNT, Arrays, overlap_numbers
+from fedaim.server.link import Link
+from fedaim.server.replies import read_arrays, read_numbers
+from fedaim.terminal import log
+
+
+def private_overlaps(link: Link, agreement: Agreement, present: Sequence[Member]) -> list[dict[str, Any]]:
+    """Tensors and numbers are named SITE.PART, where SITE is a place in the agreement's list of clients."""
+    names = [member.name for member in agreement.clients]
+
+    def read(name: str, message: Message) -> Arrays:
+        return read_arrays(message)
+
+    def relay(sent: dict[str, Arrays], parts: Sequence[str], to: str) -> Arrays:
+        """What each other site addressed to `to`, under that site's number."""
+        return {
+            f"{names.index(sender)}.{part}": arrays[key]
+            for sender, arrays in sent.items()
+            for part in parts
+            if sender != to and (key := f"{names.index(to)}.{part}") in arrays
+        }
+
+    asked = link.ask(OVERLAP_ASK, {member.name: link.content() for member in present}, read)
+    answers = link.ask(OVERLAP_ANSWER, {name: link.content(relay(asked, SPLITS, name)) for name in asked}, read)
+    counts = link.ask(
+        OVERLAP_COUNT,
+        {name: link.content(relay(answers, ("setup", *SPLITS), name)) for name in answers},
+        lambda name, message: read_numbers(message, overlap_numbers(len(names))),
+    )
+    overlaps = [
+        Overlap(trainer, holder, split, int(common), max(1, int(numbers.get(split, 1))))
+        for holder, numbers in counts.items()
+        for i, trainer in enumerate(names)
+        for split in SPLITS
+        if (common := numbers.get(f"{i}.{split}")) and (split != "train" or i < names.index(holder))
+    ]
+    for overlap in overlaps:
+        (log.warning if overlap.spoils_scores else log.info)("%s", overlap)
+    if unchecked := [name for name in names if name not in counts]:
+        log.warning("Overlaps with %s were not checked.", ", ".join(unchecked))
+    else:
+        check_topology(agreement, overlaps)
+    return [asdict(overlap) for overlap in overlaps]

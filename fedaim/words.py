@@ -1,0 +1,32 @@
+"""Splits text of any script into words, and joins them again."""
+
+import unicodedata
+from collections.abc import Iterable
+
+import regex
+
+# Marks a token that followed the one before it with no space between them.
+GLUE = "##"
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\u30fc\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}\u200c\u200d]--[{_UNSPACED}]]"
+_CHARACTER = rf"(?=[{_UNSPACED}\p{{So}}])\X"
+_TOKEN = regex.compile(rf"{_CHARACTER}|{_LETTER}+(?:(?:['\u2019-]|(?<=\d)[.,:](?=\d)){_LETTER}+)*", regex.V1)
+_UNSPACED_CHARACTER = regex.compile(rf"(?=[{_UNSPACED}])\X")
+
+
+def split_words(text: str) -> list[str]:
+    """Punctuation is dropped. Scripts without spaces give a token a character."""
+    words, end = [], -1
+    for match in _TOKEN.finditer(unicodedata.normalize("NFC", text)):
+        words.append(GLUE + match[0] if match.start() == end else match[0])
+        end = match.end()
+    return words
+
+
+def join_words(words: Iterable[str]) -> str:
+    return "".join(word.removeprefix(GLUE) if word.startswith(GLUE) else f" {word}" for word in words).strip()
+
+
+def space_characters(text: str) -> str:
+    """Put spaces around the characters of unspaced scripts, so that n-gram metrics can count them."""
+    return text if text.isascii() else _UNSPACED_CHARACTER.sub(r" \g<0> ", text)
