@@ -55,6 +55,8 @@ class Settings(BaseModel):
         known: dict[str, Any] = {}
         for written, value in given.items():
             key = written.lower().replace("-", "_")
+            if key not in cls.model_fields and key in Plan.model_fields:
+                raise ValueError(f"'{written}' belongs at the top of the file, above the first [table]")
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key '{written}'. {suggest(key, cls.model_fields)}")
             if key in known:

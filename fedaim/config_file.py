@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from fedaim.config import Federation, Settings
+from fedaim.config import Agreement, ClientSettings, Federation, Member, Settings
 from fedaim.errors import FedaimError, suggest
 
 MAX_BYTES = 1_000_000
@@ -15,14 +15,24 @@ S = TypeVar("S", bound=Settings)
 
 
 def load_federation(path: Path, overrides: Mapping[str, Any] | None = None) -> Federation:
-    return load_settings(Federation, path, overrides)
+    return check_settings(Federation, _read_with(path, overrides), str(path), path.absolute().parent)
 
 
-def load_settings(kind: type[S], path: Path, overrides: Mapping[str, Any] | None = None) -> S:
-    table = _read_toml(path)
+def load_agreement(path: Path, overrides: Mapping[str, Any] | None = None) -> Agreement:
+    """The same file without the clients' data, which whoever organises a federation need not know."""
+    table, private = _read_with(path, overrides), ClientSettings.model_fields.keys() - Member.model_fields.keys()
+    for clients in (value for key, value in table.items() if key.lower() == "clients" and isinstance(value, list)):
+        for client in (client for client in clients if isinstance(client, dict)):
+            for key in [key for key in client if key.lower().replace("-", "_") in private]:
+                del client[key]
+    return check_settings(Agreement, table, str(path), path.absolute().parent)
+
+
+def _read_with(path: Path, overrides: Mapping[str, Any] | None) -> dict[str, Any]:
+    table = read_toml(path)
     for key, value in (overrides or {}).items():
         _override(table, key.split("."), value, key)
-    return check_settings(kind, table, str(path), path.absolute().parent)
+    return table
 
 
 def check_settings(kind: type[S], table: dict[str, Any], source: str, folder: Path | None = None) -> S:
@@ -46,7 +56,7 @@ def parse_overrides(assignments: Sequence[str] | None) -> dict[str, Any]:
     return overrides
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)

@@ -27,10 +27,13 @@ MAX_UPDATE_BYTES = 1_000_000_000
 
 # The only reasons for a failure that a site gives; the details stay in its own log.
 FAILED, DISAGREES, OUT_OF_TURN = 1000, 1001, 1002
+TOO_LARGE, UNREADABLE = 1003, 1004  # found by the server
 REASONS = {
     FAILED: "failed; its own log says why",
     DISAGREES: "refuses settings that differ from those in its kit",
     OUT_OF_TURN: "refuses a request that is out of turn",
+    TOO_LARGE: f"sent more than {MAX_UPDATE_BYTES // 10**6:,} MB",
+    UNREADABLE: "sent a message that cannot be read",
 }
 
 EVERYONE = "all"

@@ -9,7 +9,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from fedaim.errors import FedaimError
-from fedaim.storage import read_versioned_json, write_json
+from fedaim.storage import DRAFTS, read_versioned_json, write_json
 
 FORMAT = 1
 _OURS = ("report.html", "metrics.json", "compare.json", "clients", "server", "state", "audit", "runs")
@@ -30,6 +30,10 @@ class RunFolder:
     @property
     def server(self) -> Path:
         return self.root / "server"
+
+    @property
+    def overlaps(self) -> Path:
+        return self.root / "overlaps.json"
 
     def model(self, client: str) -> Path:
         return self.root / "clients" / client
@@ -70,8 +74,9 @@ class RunFolder:
             self.check(identity)
             if not (self.root / "run.json").exists():
                 write_json(self.root / "run.json", {"format": FORMAT, **identity})
-            for draft in [*self.root.glob("state/.*.tmp"), *self.root.glob("server/.*.tmp")]:
-                draft.unlink()  # left by a run that was killed while writing
+            for place in (".", "state", "server", "clients/*"):
+                for draft in self.root.glob(f"{place}/{DRAFTS}"):
+                    draft.unlink()  # left by a run that was killed while writing
             yield
 
 

@@ -11,6 +11,8 @@ from platformdirs import user_cache_path
 
 from fedaim.errors import FedaimError
 
+DRAFTS = ".*.fedaim-draft"
+
 
 def cache_folder() -> Path:
     return Path(os.environ.get("FEDAIM_CACHE") or user_cache_path("fedaim"))
@@ -18,7 +20,7 @@ def cache_folder() -> Path:
 
 def write_atomically(path: Path, content: bytes | str, *, mode: int = 0o666) -> None:
     """Readers see the old file or the new one, whole, even after a crash or on a full disk."""
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.fedaim-draft")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from fedaim.cli import data, models, scoring, training
+from fedaim.cli import data, deployment, models, scoring, training
 from fedaim.cli.console import say, tell
 from fedaim.errors import FedaimError
 from fedaim.terminal import log
@@ -17,6 +17,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Train": (training.demo, data.init, training.run, training.compare),
     "Use and score": (models.caption, models.ask, models.evaluate, scoring.score),
+    "Across machines": (deployment.provision, deployment.server, deployment.client),
 }
 for panel, commands in PANELS.items():
     for command in commands:

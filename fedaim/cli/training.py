@@ -13,13 +13,20 @@ from fedaim.config_file import load_federation, parse_overrides
 from fedaim.run_folder import RunFolder
 
 
-def demo(out: Out = Path("fedaim-demo"), overrides: Overrides = None) -> None:
+def demo(
+    out: Out = Path("fedaim-demo"),
+    for_deployment: Annotated[
+        bool, typer.Option("--for-deployment", help="Only write three sites' data, to try `provision` with.")
+    ] = False,
+    overrides: Overrides = None,
+) -> None:
     """Draw small scenes, and train a captioning and a VQA client on them. Needs no download."""
-    from fedaim.data.demo import write_demo
+    from fedaim.data.demo import DEPLOYED_SITES, write_demo
 
     tell(f"Drawing scenes in {out}")
-    file = write_demo(out)
-    run(file, out, overrides)
+    file = write_demo(out, DEPLOYED_SITES) if for_deployment else write_demo(out)
+    if not for_deployment:
+        run(file, out, overrides)
     say(f"A federation file to copy from: {file}")
 
 

@@ -3,6 +3,7 @@
 The items are hashes of image files. Another site learns how many it shares with this one's training split.
 """
 
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,21 @@ from fedaim.config import SPLITS, Agreement
 from fedaim.data.samples import Dataset
 from fedaim.overlap import Overlap
 from fedaim.protocol import Arrays, Reply
+from fedaim.run_folder import RunFolder
+from fedaim.storage import read_versioned_json, write_json
+
+FORMAT = 1
 
 
 class OverlapCheck:
-    def __init__(self, agreement: Agreement, name: str, dataset: Dataset) -> None:
+    def __init__(self, agreement: Agreement, name: str, dataset: Dataset, folder: RunFolder) -> None:
         import private_set_intersection.python as psi
 
         self._psi, self._name = psi, name
         self._names = [member.name for member in agreement.clients]
         self._items = {s: sorted({dataset.digests[image] for image in dataset.images(s)}) for s in SPLITS}
         self._asker = psi.client.CreateWithNewKey(False)
-        self.found: list[Overlap] = []
+        self._path = folder.overlaps
 
     def ask(self) -> Reply:
         requests = {split: _pack(self._asker.CreateRequest(items)) for split, items in self._items.items()}
@@ -40,15 +45,21 @@ class OverlapCheck:
 
     def count(self, answers: Arrays) -> Reply:
         numbers: dict[str, float] = {split: len(items) for split, items in self._items.items()}
-        self.found = []
+        found = []
         for i, trainer in enumerate(self._names):
             for split in (split for split in SPLITS if f"{i}.{split}" in answers):
                 setup = self._psi.ServerSetup.FromString(answers[f"{i}.setup"].tobytes())
                 response = self._psi.Response.FromString(answers[f"{i}.{split}"].tobytes())
                 numbers[f"{i}.{split}"] = common = self._asker.GetIntersectionSize(setup, response)
                 if common:
-                    self.found.append(Overlap(trainer, self._name, split, common, len(self._items[split])))
+                    found.append(Overlap(trainer, self._name, split, common, len(self._items[split])))
+        write_json(self._path, {"format": FORMAT, "overlaps": [asdict(overlap) for overlap in found]})
         return Reply(numbers=numbers)
+
+
+def saved_overlaps(folder: RunFolder) -> list[Overlap]:
+    stored = read_versioned_json(folder.overlaps, FORMAT)["overlaps"] if folder.overlaps.exists() else []
+    return [Overlap(**overlap) for overlap in stored]
 
 
 def _pack(message: Any) -> np.ndarray:

@@ -47,7 +47,9 @@ class Site:
 
     @cached_property
     def overlap_check(self) -> OverlapCheck:
-        return OverlapCheck(self.agreement, self.member.name, self.dataset)
+        if self.agreement.privacy.noise:
+            raise Refusal(DISAGREES, "The server asked for counts of images, which noise would not cover.")
+        return OverlapCheck(self.agreement, self.member.name, self.dataset, self.folder)
 
     def _weights(self) -> Arrays:
         return {name: parameter.detach().cpu().numpy().copy() for name, parameter in self.exchanged.items()}
@@ -67,7 +69,10 @@ class Site:
         done = self.learner.rounds[-1].round if self.learner.rounds else 0
         is_finished = self.folder.result(self.member.name).exists()
         if not max(done, 1) <= number <= self.agreement.rounds or (is_finished and number > done):
-            raise Refusal(OUT_OF_TURN, f"The server asked for round {number}, after round {done} here.")
+            raise Refusal(
+                OUT_OF_TURN,
+                f"The server asked for round {number}, after round {done} here. For a new run, use a new --out.",
+            )
         if number > done:
             self._train(number, weights)
         record = self.learner.rounds[-1]

@@ -32,6 +32,7 @@ batch_size = 16
 """
 FILE_NAMES = {"captioning": "captions_{}.json", "vqa": "questions_{}.csv"}
 DEMO_SITES = {"captioner": "captioning", "answerer": "vqa"}
+DEPLOYED_SITES = {"site-a": "captioning", "site-b": "captioning", "site-c": "vqa"}
 
 
 def write_demo(folder: Path, sites: dict[str, str] = DEMO_SITES, scene_count: int = 1000) -> Path:
@@ -49,6 +50,9 @@ def write_demo(folder: Path, sites: dict[str, str] = DEMO_SITES, scene_count: in
     text = header + PLAN
     for name, task in sites.items():
         write_site(folder / name, task, scene_count, seed=name)
+        write_atomically(
+            folder / name / "site.toml", "# This site's own file, for `fedaim client`.\n" + data_lines(task)
+        )
         text += f'\n[[clients]]\nname = "{name}"\ntask = "{task}"\n{data_lines(task, f"{name}/")}'
     write_atomically(path, text)
     return path

@@ -20,6 +20,8 @@ _TOKEN_LINE = re.compile(r"([^\t#,;|]+)#\d+(?:[\t ](.*))?")
 
 
 def text_rows(text: str, schema: Schema) -> Iterator[Row]:
+    if max(text.count("\n"), text.count("\r")) > MAX_ROWS:
+        raise FedaimError(f"{schema.path}: has over {MAX_ROWS:,} lines. Split it and list the parts.")
     lines = io.StringIO(text, newline=None)
     for number, line in enumerate(islice(lines, TITLE_ROWS), 1):
         for separator in ",;\t|":

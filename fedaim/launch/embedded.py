@@ -13,7 +13,7 @@ from fedaim.data.overlap import find_overlaps
 from fedaim.data.samples import Dataset
 from fedaim.eval.report import write_run_report
 from fedaim.eval.results import ClientResult
-from fedaim.launch.local_grid import SERVER_NODE, LocalGrid
+from fedaim.launch.flower.local_grid import LocalGrid
 from fedaim.protocol import terms
 from fedaim.run_folder import RunFolder
 from fedaim.server.app import build_server_app
@@ -37,9 +37,8 @@ def train_federated(agreement: Agreement, datasets: Mapping[str, Dataset], folde
         paths = [folder.result(member.name) for member in agreement.clients]
         if not all(path.exists() for path in paths):
             sites = [Site(agreement, m, datasets[m.name], features, folder) for m in agreement.clients]
-            nodes = {site.member.name: node for node, site in enumerate(sites, SERVER_NODE + 1)}
-            grid = LocalGrid({nodes[site.member.name]: build_client_app(site, _raise) for site in sites})
-            grid.serve(build_server_app(agreement, nodes, folder.server))
+            grid = LocalGrid({site.member.name: build_client_app(site, _raise) for site in sites})
+            grid.serve(build_server_app(agreement, grid.nodes, folder.server))
         results = [ClientResult.load(path) for path in paths]
         log_notes(results)
         write_run_report(folder, agreement, results, find_overlaps(datasets))

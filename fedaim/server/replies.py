@@ -8,7 +8,7 @@ import numpy as np
 from flwr.app import Array, ArrayRecord, Message
 
 from fedaim.compression import Layout, decompress
-from fedaim.protocol import ARRAYS, DECODER_PREFIX, HELLO_NUMBERS, MAX_UPDATE_BYTES, NUMBERS, REASONS, Arrays
+from fedaim.protocol import ARRAYS, DECODER_PREFIX, HELLO_NUMBERS, NUMBERS, REASONS, Arrays
 
 MAX_IMAGES = 10_000_000
 MAX_SIZE = 20_000  # of a feature vector or the concept list
@@ -40,8 +40,6 @@ def read_arrays(message: Message, layout: Layout | None = None) -> Arrays:
     """With a layout, exactly its names, shapes and types."""
     check_error(message)
     record = message.content.array_records.get(ARRAYS, ArrayRecord())
-    if sum(len(array.data) for array in record.values()) > MAX_UPDATE_BYTES:
-        raise BadReply(f"sent more than {MAX_UPDATE_BYTES // 10**6:,} MB")
     if layout is None:
         return {name: _decode(array) for name, array in record.items()}
     if set(record) != set(layout):

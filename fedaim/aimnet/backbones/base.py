@@ -24,7 +24,7 @@ class Backbone(ABC):
         # On a CPU, small batches stay in cache and are no slower.
         self.batch_size = 64 if self.device.type == "cuda" else 4
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def extract(self, images: Sequence[Image]) -> np.ndarray:
         """(images, 1 + grid * grid, width) in float16, exactly as the cache would hand it back."""
         return self.features(images).half().cpu().numpy()

@@ -81,7 +81,7 @@ class TransformersBackbone(Backbone):
             whole, patches = output.pooler_output, output.last_hidden_state
         return torch.cat([whole[:, None], self.pool(_as_map(patches))[:, 1:]], dim=1)
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def embed_words(self, words: Sequence[str]) -> np.ndarray:
         tokenizer = self._pretrained("AutoTokenizer")
         # SigLIP was trained on full-length padding and reads the last position.
