@@ -31,4 +31,4 @@ lint: $(INSTALLED)
 
 bench-scan: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'
-	$(BIN)/python benchmarks/scan.py
+	$(BIN)/python -m benchmarks.scan

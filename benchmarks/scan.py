@@ -1,0 +1,122 @@
+"""Forward plus backward of the selective scan beside its peers, on the GPU if there is one."""
+
+import ctypes
+import statistics
+import subprocess
+import time
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from numba import njit
+from torch import Tensor
+
+from benchmarks.measuring import in_fresh_process, reset_peak, resident_mb
+from benchmarks.scan_peers import SCANS
+from fedaim.devices import pick_device
+from fedaim.ssm_kernels.cpu.simd import FLOAT32, LANES, fma, splat, store
+
+SHAPES = [(8, 384, 196), (8, 768, 784), (1, 768, 4096)]
+STATES, PEER_SECONDS = 16, 45
+# Multiplications and fused multiply-adds for each channel, state and step in `cpu.kernels`: 10 + 18.
+MULTIPLIES = 28
+DEVICE = pick_device()
+
+
+def passes(name: str, batch: int, channels: int, length: int) -> Callable[[], list[Tensor]]:
+    torch.manual_seed(0)
+    u, delta, z, grad = (torch.randn(batch, channels, length) for _ in range(4))
+    B, C = (torch.randn(batch, STATES, length) for _ in range(2))
+    A, D, bias = -torch.arange(1.0, STATES + 1).repeat(channels, 1), torch.ones(channels), torch.randn(channels) - 4
+    leaves = [tensor.to(DEVICE).requires_grad_() for tensor in (u, delta, A, B, C, D, z, bias)]
+    scan, grad = SCANS[name](), grad.to(DEVICE)
+
+    def run() -> list[Tensor]:
+        y = scan(*leaves)
+        results = [y.detach(), *torch.autograd.grad(y, leaves, grad)]
+        if DEVICE.type == "cuda":
+            torch.cuda.synchronize()
+        return results
+
+    return run
+
+
+def seconds(run: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    run()
+    return time.perf_counter() - started
+
+
+def measure(name: str, shape: list[int]) -> dict[str, float]:
+    """The median time after a warm-up, and the peak memory above that of the inputs."""
+    run = passes(name, *shape)
+    norms = [float(tensor.double().norm()) for tensor in run()]
+    if DEVICE.type == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        times = [seconds(run)]
+        memory = (torch.cuda.max_memory_allocated() - before) / 1e6
+    else:
+        ctypes.CDLL(None).malloc_trim(0)
+        reset_peak()
+        before = resident_mb()
+        times = [seconds(run)]
+        memory = resident_mb(peak=True) - before
+    while sum(times) < 2:
+        times.append(seconds(run))
+    return {"ms": 1000 * statistics.median(times), "mb": memory, "norms": norms}
+
+
+@njit
+def _multiply_adds(count: int, x: float) -> object:
+    a, b, c, d, e, f = splat(x), splat(x + 1), splat(x + 2), splat(x + 3), splat(x + 4), splat(x + 5)
+    g, h, i, j, k, m = splat(x + 6), splat(x + 7), splat(x + 8), splat(x + 9), splat(x + 10), splat(x + 11)
+    for _ in range(count):  # twelve independent chains keep every unit busy
+        a, b, c, d, e, f = fma(a, x, x), fma(b, x, x), fma(c, x, x), fma(d, x, x), fma(e, x, x), fma(f, x, x)
+        g, h, i, j, k, m = fma(g, x, x), fma(h, x, x), fma(i, x, x), fma(j, x, x), fma(k, x, x), fma(m, x, x)
+    out = np.empty(LANES, np.float32)
+    store(np.int64(out.ctypes.data), FLOAT32, 0, a + b + c + d + e + f + g + h + i + j + k + m)
+    return out
+
+
+def multiply_adds_per_second() -> float:
+    """On eight lanes, as the kernel has; one core's rate times the number of threads."""
+    count = 20_000_000
+    best = min(seconds(lambda: _multiply_adds(count, 0.5)) for _ in range(5))
+    return 12 * LANES * count / best * torch.get_num_threads()
+
+
+def main() -> None:
+    print(f"{DEVICE}, {torch.get_num_threads()} threads, float32, state {STATES}, torch {torch.__version__}")
+    for shape in SHAPES:
+        print(f"\n(batch, channels, length) = {shape}")
+        for name in SCANS:
+            try:
+                limit = None if name in ("fedaim", "compiled step") else PEER_SECONDS
+                found = in_fresh_process("benchmarks.scan", "measure", name, shape, timeout=limit)
+            except subprocess.TimeoutExpired:
+                print(f"  {name:14} did not finish two passes in {PEER_SECONDS} s", flush=True)
+                continue
+            if name == "fedaim":
+                ours = found
+            torch.testing.assert_close(found["norms"], ours["norms"], rtol=1e-3, atol=0)
+            ratios = f"{found['ms'] / ours['ms']:7.1f} x time {found['mb'] / ours['mb']:6.1f} x memory"
+            print(f"  {name:14} {found['ms']:9.1f} ms {found['mb']:7.0f} MB {ratios}", flush=True)
+        if DEVICE.type == "cpu":
+            floor = 1000 * MULTIPLIES * STATES * torch.Size(shape).numel() / multiply_adds_per_second()
+            print(
+                f"  the recurrence's multiplications alone: {floor:.1f} ms, {floor / ours['ms']:.0%} of fedaim's time"
+            )
+    print("\nTen times the length")
+    for batch, channels, length in [(8, 384, 196), (1, 768, 410)]:
+        short, long = (
+            in_fresh_process("benchmarks.scan", "measure", "fedaim", [batch, channels, n])
+            for n in (length, 10 * length)
+        )
+        print(
+            f"  ({batch}, {channels}, {length}): {short['ms']:.1f} > {long['ms']:.1f} ms, {long['ms'] / short['ms']:.1f} x"
+        )
+
+
+if __name__ == "__main__":
+    main()

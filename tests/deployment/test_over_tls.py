@@ -1,0 +1,72 @@
+import json
+import shutil
+import signal
+import socket
+import stat
+
+import pytest
+
+from fedaim.data.demo import write_demo
+from tests.deployment.processes import SITES
+
+
+def test_a_deployed_run_equals_the_run_in_one_process(deploy, processes, finished_run):
+    deployment = deploy()
+    deployment.start("server", "site-b", "site-c")
+    deployment.start("site-a", flags=["--compare"])
+    processes.all_succeed()
+
+    expected = json.loads((finished_run / "metrics.json").read_text())["clients"]
+    for site in SITES:
+        assert deployment.metrics(site) == {site: expected[site]}
+        assert deployment.metrics("server")[site]["test"] == expected[site]["test"]
+        model = f"clients/{site}/model.safetensors"
+        assert (deployment.folder / site / model).read_bytes() == (finished_run / model).read_bytes()
+    assert "<img" not in (deployment.folder / "server/report.html").read_text()
+    assert "<img" in (deployment.folder / "site-b/report.html").read_text()
+    assert "Did joining pay off?" in (deployment.folder / "site-a/report.html").read_text()
+    assert "site-c has joined" in processes.log("server") and "Round 3/3" in processes.log("server")
+
+
+def test_masked_sums_and_the_private_overlap_check_over_the_network(deploy, processes, tmp_path):
+    file = write_demo(tmp_path / "data", dict.fromkeys(SITES, "captioning"), scene_count=30)
+    for source, target in (("0000", "0027"), ("0001", "0028"), ("0002", "0003")):
+        shutil.copy(
+            file.parent / f"site-a/images/scene_{source}.png", file.parent / f"site-b/images/scene_{target}.png"
+        )
+    deployment = deploy(file, overrides={"topology": "hfl", "rounds": 1, "privacy.secure_aggregation": True})
+    deployment.start("server", *SITES)
+    processes.all_succeed()
+
+    clash = "2 of site-b's 3 test images (67%) are among site-a's training images"
+    assert clash in processes.log("server") and "1 of site-b's 24 train images" in processes.log("server")
+    assert clash.replace("'", "&#39;") in (deployment.folder / "site-b/report.html").read_text()
+    assert "scene_" not in processes.log("server")
+    sent = [json.loads(line) for line in (deployment.folder / "site-c/audit/site-c.jsonl").read_text().splitlines()]
+    training = [entry for entry in sent if entry["type"] == "train"]
+    assert len(training) == 4 and not any(entry["tensors"] for entry in training)
+
+
+def test_interrupting_the_server_frees_its_port(deploy, processes):
+    deployment = deploy()
+    deployment.start("server")
+    processes.wait_for("server", "Waiting for site-a, site-b, site-c")
+    processes.running["server"].send_signal(signal.SIGINT)
+    assert processes.exit_code("server") == 130 and "Traceback" not in processes.log("server")
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", int(deployment.address.split(":")[1])))
+
+
+def test_kits_hold_one_private_key_each_and_no_data_paths(cli, federation, tmp_path):
+    command = ("provision", federation, "--address", "fl.example.org", "--out", tmp_path)
+    assert cli(*command).code == 0
+    keys = {
+        path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file() and b"PRIVATE" in path.read_bytes()
+    }
+    assert sorted(path.parent.name for path in keys) == ["server", *SITES] and len(set(keys.values())) == 4
+    assert {stat.S_IMODE(path.stat().st_mode) for path in keys} == {0o600}
+    assert not any("images" in path.read_text() for path in tmp_path.rglob("kit.json"))
+
+    assert cli(*command).code == 0 and all(path.read_bytes() == key for path, key in keys.items())
+    assert "other settings" in cli(*command, "--set", "rounds=5").error
+    assert "fedaim server" in cli("client", tmp_path / "server", "--data", federation).error
