@@ -1,10 +1,12 @@
 """The settings of a federation. `config_file` reads them from TOML."""
 
 import re
+import unicodedata
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import regex
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -132,7 +134,8 @@ class Member(Settings):
     @field_validator("name")
     @classmethod
     def _check_name(cls, name: str) -> str:
-        if not re.fullmatch(r"\w([\w .-]{0,62}\w)?", name):
+        name = unicodedata.normalize("NFC", name)
+        if not regex.fullmatch(r"\w([\w .-]{0,62}\w)?", name):
             raise ValueError(f"'{name}' cannot name a folder. Use up to 64 letters, digits, '-' and '_'")
         return name
 

@@ -26,6 +26,10 @@ def test_paths_are_relative_to_the_file_however_it_was_saved(load, tmp_path):
     assert load("\ufeff" + retyped.replace("\n", "\r\n")) == load()
 
 
+def test_a_name_may_be_in_any_script_and_either_normal_form(load):
+    assert load(FILE, "clients.a.name=Zoe\u0308 अस्पताल").clients[0].name == "Zoë अस्पताल"
+
+
 def test_overrides_and_presets(load):
     changed = load(FILE, "rounds=7", "model.preset=paper", "model.heads=4", "clients.a.shard=2/4", "strategy=fedadam")
     assert (changed.rounds, changed.clients[0].shard, changed.strategy.learning_rate) == (7, "2/4", 0.01)

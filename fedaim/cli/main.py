@@ -1,5 +1,6 @@
 """The `fedaim` command."""
 
+import io
 import logging
 import sys
 from collections.abc import Callable
@@ -49,6 +50,8 @@ class _TerminalLog(logging.Handler):
 def main() -> None:
     log.handlers, log.propagate = [_TerminalLog()], False
     log.setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may not have every script
     try:
         app(prog_name="fedaim")
     except FedaimError as error:

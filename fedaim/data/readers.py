@@ -51,7 +51,8 @@ class Reader:
                 except BadCell as error:
                     raise FedaimError(f"{path}, {place}: {error}.") from None
         if not samples:
-            raise FedaimError(f"{paths[0]}: holds no {self.task} samples. Check the file and `task`.")
+            why = "".join(f" ({skip.item} {skip.reason})" for skip in self.skipped[-1:])
+            raise FedaimError(f"{paths[0]}: holds no {self.task} samples{why}. Check the file and `task`.")
         for key, texts in references.items():
             samples[key] = replace(samples[key], references=tuple(texts))
         return list(samples.values())

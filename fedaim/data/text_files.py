@@ -37,7 +37,8 @@ def read_text(path: Path, encoding: str = "utf-8") -> str:
             place = ", line " + str(error.object.count(b"\n", 0, error.start) + 1)
         raise FedaimError(f"{path}{place}: is not {encoding} text. {fix}") from None
     if "\0" in text:
-        raise FedaimError(f"{path}: is not {encoding} text. {fix}")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise FedaimError(f"{path}, line {line}: holds a NUL character, so it may not be {encoding} text. {fix}")
     return text
 
 

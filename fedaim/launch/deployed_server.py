@@ -23,8 +23,7 @@ def serve(kit: Kit, out: Path, listen: str | None = None) -> list[ClientResult]:
     with folder.claim({"kind": "server", "settings": terms(agreement)}):
         with superlink(kit, host, port) as (grid, nodes):
             log.info("Listening on %s:%d", host, port)
-            # The overlap check sends counts, which a site that adds noise keeps to itself.
-            grid.serve(build_server_app(agreement, nodes, folder.server, check_overlaps=not agreement.privacy.noise))
+            grid.serve(build_server_app(agreement, nodes, folder.server, deployed=True))
         state = ServerState.load(folder.server / CHECKPOINT)
         results = _aggregates(agreement, state)
         write_run_report(folder, agreement, results, [Overlap(**overlap) for overlap in state.overlaps or ()])

@@ -11,14 +11,12 @@ from fedaim.server.coordinator import Coordinator
 from fedaim.server.link import Link
 
 
-def build_server_app(
-    agreement: Agreement, nodes: Mapping[str, int], folder: Path, check_overlaps: bool = False
-) -> ServerApp:
-    """`check_overlaps` is for sites on their own machines, whose images no one process can compare."""
+def build_server_app(agreement: Agreement, nodes: Mapping[str, int], folder: Path, deployed: bool = False) -> ServerApp:
+    """`deployed` sites may come and go, and no one process can compare their images."""
     app = ServerApp()
 
     @app.main()
     def main(grid: Grid, context: Context) -> None:
-        Coordinator(agreement, Link(grid, nodes, agreement), folder).run(check_overlaps)
+        Coordinator(agreement, Link(grid, nodes, agreement), folder).run(deployed)
 
     return app

@@ -9,6 +9,7 @@ from safetensors.numpy import save
 
 from fedaim.compression import wire_layout
 from fedaim.config import Agreement, Member
+from fedaim.errors import FedaimError
 from fedaim.eval.scores import CAPTION_METRICS, MAIN_METRIC, VQA_METRICS
 from fedaim.protocol import (
     DECODER_PREFIX,
@@ -44,8 +45,10 @@ class Coordinator:
         self.members = {member.name: member for member in agreement.clients}
         self.state = ServerState.load(folder / CHECKPOINT)
 
-    def run(self, check_overlaps: bool) -> None:
+    def run(self, deployed: bool) -> None:
         state = self.state
+        # The overlap check sends counts, which a site that adds noise keeps to itself.
+        check_overlaps = deployed and not self.agreement.privacy.noise
         if state.round < self.agreement.rounds:
             self.link.wait_for(self.members, self.agreement.faults.wait)
         short_of = None
@@ -54,6 +57,10 @@ class Coordinator:
             if len(present) >= self.link.quorum and check_overlaps and state.overlaps is None:
                 state.overlaps = private_overlaps(self.link, self.agreement, present)
             if len(present) < self.link.quorum or not self._round(present):
+                if not deployed:
+                    raise FedaimError(
+                        f"Round {state.round + 1}: too few replies could be used. See the warnings above."
+                    )
                 if short_of != (short_of := (state.round, len(present))):
                     log.info("Round %d waits until %d sites take part.", state.round + 1, self.link.quorum)
                 time.sleep(RETRY_SECONDS)

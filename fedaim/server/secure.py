@@ -18,6 +18,7 @@ from flwr.server.workflow.constant import MAIN_CONFIGS_RECORD, MAIN_PARAMS_RECOR
 from flwr.serverapp import Grid
 
 from fedaim.config import MIN_HIDDEN, Agreement
+from fedaim.errors import FedaimError
 from fedaim.protocol import CONFIG, TRAIN_NUMBERS, Arrays, groups_of
 from fedaim.server.aggregation import shares
 from fedaim.server.link import Link
@@ -54,6 +55,8 @@ def secure_mean(
     try:
         results = workflow.collect(link.grid)
         numbers = {node: check_numbers(dict(result.metrics), TRAIN_NUMBERS) for node, result in results.items()}
+    except FedaimError:
+        raise
     except Exception as error:  # a masked reply cannot be checked, so a malformed one spoils the whole sum
         log.warning("Secure aggregation failed (%s); the round starts again.", type(error).__name__)
         return {}, {}

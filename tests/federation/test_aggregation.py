@@ -132,3 +132,8 @@ def test_a_bad_reply_is_refused_by_name_and_the_round_goes_on(
     assert f"site-b {complaint}" in caplog.text
     assert ["site-b" in line for line in caplog.messages if line.startswith("Round")] == [False, True, True]
     assert all(np.abs(array).max() < 10 for array in server_weights(tmp_path).values())
+
+
+def test_in_one_process_a_round_without_a_quorum_is_an_error_and_not_a_wait(federation, tmp_path):
+    with pytest.raises(fedaim.FedaimError, match="Round 1: too few replies"):
+        fedaim.run(federation, tmp_path, overrides={**TINY, "privacy.clip": 1e4, "privacy.noise": 1})

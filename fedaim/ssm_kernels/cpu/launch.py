@@ -42,7 +42,9 @@ def _run(x: Inputs, starts: Tensor, others: list[Tensor | None], is_backward: bo
     sizes = (*x.u.shape[:2], *x.B.shape[1:3])
     threads = torch.get_num_threads()
     workers = min(threads, numba.config.NUMBA_NUM_THREADS)
-    scratch = np.empty((workers, kernels.scratch_bytes(sizes[3])), dtype=np.uint8)
+    # Torch aligns each to a cache line.
+    memory = [x.A.new_zeros(kernels.scratch_bytes(sizes[3]), dtype=torch.uint8) for _ in range(workers)]
+    scratch = np.array([buffer.data_ptr() for buffer in memory], dtype=np.int64)
     with _one_at_a_time:
         numba.set_num_threads(workers)
         kernels.run_tasks(table, sizes, x.order.numpy(), x.softplus, is_backward, scratch)

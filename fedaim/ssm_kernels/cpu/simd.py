@@ -15,48 +15,51 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 8
+# A long chain of dependent operations leaves the processor waiting, so those work on four vectors at once.
+WIDE = 4
 FLOAT32, BFLOAT16, FLOAT16 = range(3)
 _I32 = ir.IntType(32)
-_FLOATS, _INTS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(_I32, LANES)
 
 
 class _VectorType(types.Type):
-    def __init__(self) -> None:
-        super().__init__("fedaim_f32x8")
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        super().__init__(f"fedaim_f32x{lanes}")
 
 
 @register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _FLOATS)
+        super().__init__(manager, numba_type, ir.VectorType(ir.FloatType(), numba_type.lanes))
 
 
-vector = _VectorType()
+vector, wide_vector = _VectorType(LANES), _VectorType(WIDE * LANES)
 
 
 def _shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
-    return builder.shuffle_vector(first, second, _INTS(lanes))
+    return builder.shuffle_vector(first, second, ir.VectorType(_I32, len(lanes))(lanes))
 
 
 def _call(builder: Any, name: str, *arguments: Any) -> Any:
-    kind = ir.FunctionType(_FLOATS, [_FLOATS] * len(arguments))
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v8f32"), arguments)
+    floats = arguments[0].type
+    kind, full_name = ir.FunctionType(floats, [floats] * len(arguments)), f"llvm.{name}.v{floats.count}f32"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, full_name), arguments)
 
 
 def _lanewise(emit: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Any, Any]:
-    """An intrinsic's signature and code, where a number stands for eight copies of itself."""
+    """An intrinsic's signature and code. A number or a narrower vector is repeated to fit the widest."""
+    result = wide_vector if wide_vector in arguments else vector
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        lanes = []
+        fitted = []
         for value, kind in zip(values, signature.args, strict=True):
-            if kind != vector:
+            if not isinstance(kind, _VectorType):
                 number = context.cast(builder, value, kind, types.float32)
-                first = builder.insert_element(_FLOATS(ir.Undefined), number, _I32(0))
-                value = _shuffle(builder, first, first, [0] * LANES)
-            lanes.append(value)
-        return emit(builder, *lanes)
+                value = builder.insert_element(ir.VectorType(number.type, 1)(ir.Undefined), number, _I32(0))
+            fitted.append(_shuffle(builder, value, value, [i % value.type.count for i in range(result.lanes)]))
+        return emit(builder, *fitted)
 
-    return vector(*arguments), generate
+    return result(*arguments), generate
 
 
 @intrinsic
@@ -77,7 +80,7 @@ def absolute(_: Any, x: Any) -> Any:
 @intrinsic
 def if_negative(_: Any, x: Any, then: Any, otherwise: Any) -> Any:
     def emit(builder: Any, x: Any, then: Any, otherwise: Any) -> Any:
-        return builder.select(builder.fcmp_ordered("<", x, _FLOATS(0.0)), then, otherwise)
+        return builder.select(builder.fcmp_ordered("<", x, x.type(0.0)), then, otherwise)
 
     return _lanewise(emit, (x, then, otherwise))
 
@@ -91,10 +94,11 @@ def power_of_two(_: Any, rounded: Any) -> Any:
     """2 ** k from k + ROUNDER: zero where it underflows, infinity where it overflows."""
 
     def emit(builder: Any, rounded: Any) -> Any:
-        bits = builder.bitcast(rounded, _INTS)
-        for comparison, bound in (("<", _INTS(0x4B400000)), (">", _INTS(0x4B4000FF))):
+        ints = ir.VectorType(_I32, rounded.type.count)
+        bits = builder.bitcast(rounded, ints)
+        for comparison, bound in (("<", ints(0x4B400000)), (">", ints(0x4B4000FF))):
             bits = builder.select(builder.icmp_signed(comparison, bits, bound), bound, bits)
-        return builder.bitcast(builder.shl(bits, _INTS(23)), _FLOATS)
+        return builder.bitcast(builder.shl(bits, ints(23)), rounded.type)
 
     return _lanewise(emit, (rounded,))
 
@@ -104,7 +108,9 @@ def _define_operator(python_operator: Any, instruction: str) -> None:
     def apply(_: Any, a: Any, b: Any) -> Any:
         return _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b), (a, b))
 
-    overload(python_operator, strict=False)(lambda a, b: (lambda a, b: apply(a, b)) if vector in (a, b) else None)
+    overload(python_operator, strict=False)(
+        lambda a, b: (lambda a, b: apply(a, b)) if {vector, wide_vector} & {a, b} else None
+    )
 
 
 for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
@@ -148,7 +154,7 @@ def _access(value_type: Any, is_store: bool) -> Any:
     """Code that loads or stores at (address, kind, index), converting from or to the kind's type."""
 
     def shaped(element: Any) -> Any:
-        return ir.VectorType(element, LANES) if value_type == vector else element
+        return ir.VectorType(element, value_type.lanes) if isinstance(value_type, _VectorType) else element
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address, kind, index = values[:3]
@@ -156,8 +162,9 @@ def _access(value_type: Any, is_store: bool) -> Any:
         for code, element in enumerate((ir.FloatType(), ir.IntType(16), ir.HalfType())):
             with builder.if_then(builder.icmp_signed("==", kind, kind.type(code))):
                 size = 4 if code == FLOAT32 else 2
-                place = builder.gep(builder.inttoptr(address, element.as_pointer()), [index])
-                place = builder.bitcast(place, shaped(element).as_pointer())
+                # Summed as integers: LLVM then reaches all of a loop's rows from one register.
+                byte = builder.add(address, builder.mul(index, index.type(size)))
+                place = builder.inttoptr(byte, shaped(element).as_pointer())
                 if is_store:
                     builder.store(_narrow(builder, values[3], code, shaped), place, align=size)
                 else:
@@ -176,7 +183,12 @@ def load(_: Any, address: Any, kind: Any, index: Any) -> Any:
 
 @intrinsic
 def store(_: Any, address: Any, kind: Any, index: Any, value: Any) -> Any:
-    return _access(vector, is_store=True)
+    return _access(value, is_store=True)
+
+
+@intrinsic
+def load_wide(_: Any, address: Any, kind: Any, index: Any) -> Any:
+    return _access(wide_vector, is_store=False)
 
 
 @intrinsic

@@ -8,7 +8,7 @@ from typing import Any
 from numba import njit
 
 from fedaim.ssm_kernels.cpu.maths import Vector, inlined
-from fedaim.ssm_kernels.cpu.simd import FLOAT32, LANES, load, load_one, splat, store, store_one, transpose
+from fedaim.ssm_kernels.cpu.simd import FLOAT32, LANES, load, load_one, load_wide, splat, store, store_one, transpose
 
 VECTOR_BYTES = 4 * LANES
 View = tuple[int, int, int, int]
@@ -18,6 +18,12 @@ compiled = njit(error_model="numpy")
 @inlined
 def get(buffer: int, i: int) -> Vector:
     return load(buffer, FLOAT32, i * LANES)
+
+
+@inlined
+def get_wide(buffer: int, i: int) -> Vector:
+    """Vectors i to i + WIDE - 1."""
+    return load_wide(buffer, FLOAT32, i * LANES)
 
 
 @inlined
