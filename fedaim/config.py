@@ -27,7 +27,7 @@ SPLITS: tuple[Split, ...] = ("train", "val", "test")
 MAX_CLIENTS = 1_000
 MIN_HIDDEN = 3  # the fewest sites that secure aggregation will sum
 # The first of each task is its default.
-DECODERS: dict[Task, tuple[str, ...]] = {"captioning": ("spatial",), "vqa": ("butd",)}
+DECODERS: dict[Task, tuple[str, ...]] = {"captioning": ("spatial", "transformer"), "vqa": ("butd", "ban")}
 PRESETS: dict[str, dict[str, int]] = {"laptop": {}, "paper": {"width": 512, "heads": 8, "ffn": 2048}}
 
 

@@ -25,10 +25,19 @@ class AttentionBlock(nn.Module):
 
     def forward(self, queries: Tensor, context: Tensor) -> Tensor:
         projected = self.query(queries), *self.key_value(context).chunk(2, dim=-1)
-        q, k, v = (x.unflatten(-1, (self.heads, -1)).transpose(1, 2) for x in projected)  # (B, heads, N, c)
-        attended = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
+        q, k, v = (split_heads(x, self.heads) for x in projected)
+        attended = join_heads(F.scaled_dot_product_attention(q, k, v))
         x = queries + self.dropout(self.attention_out(attended))
         return x + self.dropout(self.ffn(x))
+
+
+def split_heads(x: Tensor, heads: int) -> Tensor:
+    """(B, N, width) > (B, heads, N, width / heads)"""
+    return x.unflatten(-1, (heads, -1)).transpose(1, 2)
+
+
+def join_heads(x: Tensor) -> Tensor:
+    return x.transpose(1, 2).flatten(2)
 
 
 def zeroed(layer: nn.Linear) -> nn.Linear:

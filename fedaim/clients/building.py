@@ -9,7 +9,7 @@ from fedaim.aimnet.shared import InputShape, SharedEncoder, initial_encoder
 from fedaim.clients.batches import Batches
 from fedaim.clients.captioning.captioner import Captioner
 from fedaim.clients.features import Concepts
-from fedaim.clients.site_model import ModelSpec, SiteModel
+from fedaim.clients.site_model import MAX_LENGTH, ModelSpec, SiteModel
 from fedaim.clients.vocabulary import frequent_words
 from fedaim.clients.vqa.answerer import Answerer, frequent_answers
 from fedaim.config import Member, Plan
@@ -18,7 +18,6 @@ from fedaim.errors import FedaimError
 from fedaim.words import split_words
 
 STATISTICS_IMAGES = 500
-MAX_LENGTH = 100  # words of a text that a model reads or writes
 
 
 def model_for(spec: ModelSpec, shared: SharedEncoder) -> SiteModel:

@@ -16,6 +16,7 @@ from fedaim.clients.vocabulary import ConceptIndex, Vocabulary
 from fedaim.config import ModelSettings, Task
 from fedaim.data.samples import Sample
 
+MAX_LENGTH = 100  # words of a text that a model reads or writes
 # The samples of each image in a batch.
 Groups = Sequence[Sequence[Sample]]
 

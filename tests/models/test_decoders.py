@@ -95,3 +95,12 @@ def test_a_wide_beam_finds_the_best_caption_of_each_image():
     found = beam_search(step, images=3, beams=len(captions), max_length=3, device=torch.device("cpu"))
     for image, row in enumerate(found.tolist()):
         assert tuple(word for word in row if word != PAD) == max(captions, key=lambda c: worth(image, c))
+
+
+@pytest.mark.parametrize("decoder", DECODERS["vqa"])
+def test_padding_does_not_change_an_answers_scores(tmp_path, decoder):
+    samples = [Sample(i, f"{i}.png", (answer,), "what is in it?") for i, answer in enumerate(ANSWERS[:2])]
+    model, batches = train(tmp_path, Member(name="a", task="vqa", decoder=decoder), samples, 4)
+    encoded = model.cpu().eval().encode(batches.features())
+    plain, padded = (model.logits(encoded, [["what"], other]) for other in (["is"], ["what is in it", "it"]))
+    torch.testing.assert_close(plain[0], padded[0])

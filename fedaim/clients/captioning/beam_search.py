@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fedaim.clients.vocabulary import END, PAD, START
 
-State = tuple[Tensor, ...]
+State = tuple[Tensor, ...]  # each with a row for every image and beam; empty before the first word
 # (last words (B, beams), state) > (log-probabilities (B, beams, V), state with B x beams rows)
 Step = Callable[[Tensor, State], tuple[Tensor, State]]
 LENGTH_PENALTY = 0.5  # captions are ranked by log-probability / length ** this

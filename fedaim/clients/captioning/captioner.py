@@ -8,11 +8,15 @@ from fedaim.aimnet.blocks import zeroed
 from fedaim.aimnet.shared import SharedEncoder
 from fedaim.clients.captioning.beam_search import State, beam_search
 from fedaim.clients.captioning.spatial import SpatialDecoder
+from fedaim.clients.captioning.transformer import TransformerDecoder
 from fedaim.clients.site_model import Encoded, Groups, ModelSpec, SiteModel, pad_texts, some_of
 from fedaim.clients.vocabulary import END, PAD, START, UNKNOWN
 from fedaim.data.samples import Sample
 
-DECODERS = {"spatial": SpatialDecoder}
+DECODERS: dict[str, type[SpatialDecoder | TransformerDecoder]] = {
+    "spatial": SpatialDecoder,
+    "transformer": TransformerDecoder,
+}
 CAPTIONS_PER_STEP = 5  # of one image
 
 

@@ -3,11 +3,10 @@
 import torch
 from torch import Tensor, nn
 
+from fedaim.clients.captioning.beam_search import State
 from fedaim.config import ModelSettings
 
 ATTENTION_WIDTH = 48
-# Tensors whose first dimension is images x texts; empty before the first word.
-State = tuple[Tensor, ...]
 
 
 class SpatialDecoder(nn.Module):

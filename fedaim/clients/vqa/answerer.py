@@ -11,10 +11,11 @@ from fedaim.aimnet.blocks import zeroed
 from fedaim.aimnet.shared import SharedEncoder
 from fedaim.clients.site_model import Encoded, Groups, ModelSpec, SiteModel, pad_texts, some_of
 from fedaim.clients.vocabulary import PAD, UNKNOWN
+from fedaim.clients.vqa.ban import BanDecoder
 from fedaim.clients.vqa.butd import ButdDecoder
 from fedaim.data.samples import Sample
 
-DECODERS = {"butd": ButdDecoder}
+DECODERS = {"butd": ButdDecoder, "ban": BanDecoder}
 QUESTIONS_PER_STEP = 8  # of one image
 MAX_ANSWERS = 3_000
 
