@@ -43,7 +43,8 @@ server, client = ServerApp(), ClientApp()
 
 @client.train()
 def train(message, context):
-    arrays = [array + np.random.rand(*array.shape).astype("f4") for array in message.content["arrays"].to_numpy_ndarrays()]
+    received = message.content["arrays"].to_numpy_ndarrays()
+    arrays = [array + np.random.rand(*array.shape).astype("f4") for array in received]
     content = RecordDict({{"arrays": ArrayRecord(arrays), "metrics": MetricRecord({{"num-examples": 1}})}})
     return Message(content, reply_to=message)
 

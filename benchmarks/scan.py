@@ -18,7 +18,7 @@ from fedaim.ssm_kernels.cpu.simd import FLOAT32, LANES, fma, splat, store
 
 SHAPES = [(8, 384, 196), (8, 768, 784), (1, 768, 4096)]
 STATES, PEER_SECONDS = 16, 45
-# Multiplications and fused multiply-adds for each channel, state and step in `cpu.kernels`: 10 + 18.
+# Multiplications and fused multiply-adds for each channel, state and step in `cpu.kernels`: 10 forward, 18 back.
 MULTIPLIES = 28
 DEVICE = pick_device()
 
@@ -104,18 +104,15 @@ def main() -> None:
             print(f"  {name:14} {found['ms']:9.1f} ms {found['mb']:7.0f} MB {ratios}", flush=True)
         if DEVICE.type == "cpu":
             floor = 1000 * MULTIPLIES * STATES * torch.Size(shape).numel() / multiply_adds_per_second()
-            print(
-                f"  the recurrence's multiplications alone: {floor:.1f} ms, {floor / ours['ms']:.0%} of fedaim's time"
-            )
+            print(f"  arithmetic limit: {floor:.1f} ms, {floor / ours['ms']:.0%} of fedaim's time")
     print("\nTen times the length")
     for batch, channels, length in [(8, 384, 196), (1, 768, 410)]:
         short, long = (
             in_fresh_process("benchmarks.scan", "measure", "fedaim", [batch, channels, n])
             for n in (length, 10 * length)
         )
-        print(
-            f"  ({batch}, {channels}, {length}): {short['ms']:.1f} > {long['ms']:.1f} ms, {long['ms'] / short['ms']:.1f} x"
-        )
+        before, after = short["ms"], long["ms"]
+        print(f"  ({batch}, {channels}, {length}): {before:.1f} > {after:.1f} ms, {after / before:.1f} x")
 
 
 if __name__ == "__main__":

@@ -10,8 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit, prange
 
-from fedaim.ssm_kernels.cpu.maths import LOG2_E, Vector, exp2, inlined, sigmoid, softplus
-from fedaim.ssm_kernels.cpu.simd import FLOAT32, LANES, WIDE, fma, load_one, splat
+from fedaim.ssm_kernels.cpu.maths import (
+    LOG2_E,
+    SAFE_EXPONENT,
+    Vector,
+    exp2,
+    exp2_of_product,
+    inlined,
+    sigmoid,
+    softplus,
+)
+from fedaim.ssm_kernels.cpu.simd import FLOAT32, LANES, WIDE, absolute, all_below, fma, if_negative, load_one, splat
 from fedaim.ssm_kernels.cpu.tiles import (
     VECTOR_BYTES,
     clear,
@@ -131,10 +140,24 @@ def _gather_steps(
 
 
 @inlined
-def _decays(m: int, steps: int, rate_0: Vector, rate_1: Vector) -> None:
+def _largest_step(m: int, steps: int) -> Vector:
+    largest = splat(0.0)
+    for t in range(steps):
+        size = absolute(get(m + DT, t))
+        largest = if_negative(largest - size, size, largest)
+    return largest
+
+
+@inlined
+def _decays(m: int, steps: int, largest_step: Vector, rate_0: Vector, rate_1: Vector) -> None:
+    """A step that is NaN may give any decay here; it still reaches the state through the input."""
     for row, rate in ((DECAY_0, rate_0 * LOG2_E), (DECAY_1, rate_1 * LOG2_E)):
-        for t in range(0, steps, WIDE):
-            put(m + row, t, exp2(get_wide(m + DT, t) * rate))
+        if all_below(absolute(largest_step * rate), SAFE_EXPONENT):
+            for t in range(0, steps, WIDE):
+                put(m + row, t, exp2_of_product(get_wide(m + DT, t), rate))
+        else:
+            for t in range(0, steps, WIDE):
+                put(m + row, t, exp2(get_wide(m + DT, t) * rate))
 
 
 @inlined
@@ -169,9 +192,10 @@ def _forward_task(task: int, x: Any, sizes: Any, order: Any, use_softplus: bool,
                 target = view(x[STARTS], sample, begin // CHUNK, channel)
                 scatter(target, lanes, indices, s.state + v * slots * VECTOR_BYTES)
             _gather_steps(x, sample, channel, lanes, positions, m, v, use_softplus)
+            largest_step = _largest_step(m, steps)
             for n in range(0, states, 2):
                 i = v * slots + n
-                _decays(m, steps, get(s.rates, i), get(s.rates, i + 1))
+                _decays(m, steps, largest_step, get(s.rates, i), get(s.rates, i + 1))
                 h_0, h_1 = get(s.state, i), get(s.state, i + 1)
                 for t in range(steps):
                     h_0, h_1 = _advance(m, s, n, t, h_0, h_1)
@@ -186,10 +210,10 @@ def _forward_task(task: int, x: Any, sizes: Any, order: Any, use_softplus: bool,
 
 
 @inlined
-def _backward_pair(m: int, s: ByState, n: int, i: int, steps: int) -> None:
+def _backward_pair(m: int, s: ByState, n: int, i: int, steps: int, largest_step: Vector) -> None:
     """Recompute a chunk of two states, then carry their gradients back through it."""
     rate_0, rate_1 = get(s.rates, i), get(s.rates, i + 1)
-    _decays(m, steps, rate_0, rate_1)
+    _decays(m, steps, largest_step, rate_0, rate_1)
     h_0, h_1 = get(s.start, n), get(s.start, n + 1)
     dB, dC = s.dB + n * ROW, s.dC + n * ROW
     for t in range(steps):
@@ -263,12 +287,13 @@ def _backward_task(task: int, x: Any, sizes: Any, order: Any, use_softplus: bool
             gather(view(x[STARTS], sample, begin // CHUNK, channel), lanes, indices, s.start)
             gather(view(x[Y], sample, 0, channel), lanes, positions, m + D_OUT)
             _gather_steps(x, sample, channel, lanes, positions, m, v, use_softplus)
+            largest_step = _largest_step(m, steps)
             if x[Z, 0]:
                 _through_gate(m, steps)
             clear(m + D_DT, steps)
             clear(m + D_DRIVE, steps)
             for n in range(0, states, 2):
-                _backward_pair(m, s, n, v * slots + n, steps)
+                _backward_pair(m, s, n, v * slots + n, steps, largest_step)
             _input_gradients(m, v, steps, use_softplus)
             for tensor, row in ((DU, D_DRIVE), (DDELTA, D_DT), (DZ, GATE)):
                 if x[tensor, 0]:

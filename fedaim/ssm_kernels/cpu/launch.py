@@ -1,5 +1,8 @@
 """Describes tensors to the CPU kernels by address and strides, so that none is copied."""
 
+import ctypes
+import mmap
+import sys
 import threading
 
 import numba
@@ -12,6 +15,7 @@ from fedaim.ssm_kernels.cpu import kernels, simd
 
 CHUNK = kernels.CHUNK
 _KINDS = {torch.float32: simd.FLOAT32, torch.bfloat16: simd.BFLOAT16, torch.float16: simd.FLOAT16}
+_HUGE_PAGE = 2**21
 _one_at_a_time = threading.Lock()  # Numba's fallback thread pool aborts on concurrent use
 
 
@@ -20,12 +24,23 @@ def channel_tile(channels: int, states: int) -> int:
 
 
 def forward(x: Inputs, y: Tensor, last: Tensor, starts: Tensor) -> None:
+    _ask_for_huge_pages(y, starts)
     _run(x, starts, [y, last], is_backward=False)
 
 
 def backward(x: Inputs, starts: Tensor, grad_y: Tensor, grad_last: Tensor, d: Gradients) -> None:
+    _ask_for_huge_pages(d.u, d.delta, d.z, d.B, d.C)
     gradients = [d.u, d.delta, d.z, d.B, d.C, d.A, d.D[..., None], d.delta_bias[..., None]]
     _run(x, starts, [grad_y, grad_last, *gradients], is_backward=True)
+
+
+def _ask_for_huge_pages(*outputs: Tensor | None) -> None:
+    """Faulting in a large new output 4 KB at a time takes a third as long as the scan itself."""
+    for output in outputs if sys.platform == "linux" else ():
+        if output is not None and output.nbytes > 2 * _HUGE_PAGE:
+            start = -(-output.data_ptr() // _HUGE_PAGE) * _HUGE_PAGE
+            size = (output.data_ptr() + output.nbytes - start) // _HUGE_PAGE * _HUGE_PAGE
+            ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
 
 
 def _describe(tensor: Tensor | None) -> tuple[int, ...]:

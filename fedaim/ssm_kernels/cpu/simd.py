@@ -103,6 +103,44 @@ def power_of_two(_: Any, rounded: Any) -> Any:
     return _lanewise(emit, (rounded,))
 
 
+@intrinsic
+def times_power_of_two(_: Any, x: Any, rounded: Any) -> Any:
+    """x * 2 ** k from k + 1.5 * 2 ** 23, by adding to the exponent field. The result must be a normal float."""
+
+    def emit(builder: Any, x: Any, rounded: Any) -> Any:
+        ints = ir.VectorType(_I32, x.type.count)
+        return builder.bitcast(
+            builder.add(builder.bitcast(x, ints), builder.shl(builder.bitcast(rounded, ints), ints(23))), x.type
+        )
+
+    return _lanewise(emit, (x, rounded))
+
+
+@intrinsic
+def all_below(_: Any, x: Any, bound: Any) -> Any:
+    """False if any lane is NaN."""
+    signature, compare = _lanewise(lambda builder, x, bound: builder.fcmp_ordered("<", x, bound), (x, bound))
+
+    def generate(context: Any, builder: Any, *arguments: Any) -> Any:
+        bits = builder.bitcast(compare(context, builder, *arguments), ir.IntType(signature.return_type.lanes))
+        return builder.icmp_signed("==", bits, bits.type(-1))
+
+    return types.boolean(x, bound), generate
+
+
+@intrinsic
+def prefetch(_: Any, address: Any) -> Any:
+    """A hint, harmless at any address."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        pointer = builder.inttoptr(values[0], cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [pointer, _I32(0), _I32(2), _I32(1)])  # for reading, into L2, data
+
+    return types.void(types.int64), generate
+
+
 def _define_operator(python_operator: Any, instruction: str) -> None:
     @intrinsic
     def apply(_: Any, a: Any, b: Any) -> Any:

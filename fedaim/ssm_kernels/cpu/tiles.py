@@ -8,7 +8,18 @@ from typing import Any
 from numba import njit
 
 from fedaim.ssm_kernels.cpu.maths import Vector, inlined
-from fedaim.ssm_kernels.cpu.simd import FLOAT32, LANES, load, load_one, load_wide, splat, store, store_one, transpose
+from fedaim.ssm_kernels.cpu.simd import (
+    FLOAT32,
+    LANES,
+    load,
+    load_one,
+    load_wide,
+    prefetch,
+    splat,
+    store,
+    store_one,
+    transpose,
+)
 
 VECTOR_BYTES = 4 * LANES
 View = tuple[int, int, int, int]
@@ -77,6 +88,14 @@ def _direction(positions: Any, t: int) -> int:
     return direction if abs(direction) == 1 and positions[t + 7] - positions[t] == 7 * direction else 0
 
 
+@inlined
+def _prefetch_next_lanes(matrix: View, position: int) -> None:
+    """The kernels come to these rows next. They are too many short streams for the processor to foresee."""
+    address, kind, lane_stride, _ = matrix
+    for lane in range(LANES, 2 * LANES):
+        prefetch(address + (lane * lane_stride + position) * (4 if kind == FLOAT32 else 2))
+
+
 @compiled
 def gather(source: View, lanes: int, positions: Any, buffer: int) -> None:
     """Vector t of the buffer gets `lanes` rows at `positions[t]`, and zeros in its other lanes."""
@@ -88,6 +107,7 @@ def gather(source: View, lanes: int, positions: Any, buffer: int) -> None:
             put(buffer, t, load(address, kind, positions[t] * stride))
         elif direction:
             first = t if direction == 1 else t + 7
+            _prefetch_next_lanes(source, positions[first])
             block = transpose(_eight(address, kind, positions[first], lane_stride))
             _store_eight(buffer, FLOAT32, first * LANES, direction * LANES, block)
             t += LANES - 1
@@ -110,6 +130,7 @@ def scatter(target: View, lanes: int, positions: Any, buffer: int) -> None:
             store(address, kind, positions[t] * stride, get(buffer, t))
         elif direction:
             first = t if direction == 1 else t + 7
+            _prefetch_next_lanes(target, positions[first])
             block = transpose(_eight(buffer, FLOAT32, first * LANES, direction * LANES))
             _store_eight(address, kind, positions[first], lane_stride, block)
             t += LANES - 1
