@@ -35,19 +35,7 @@ def write_run_report(
     warnings = [str(overlap) for overlap in overlaps if overlap.spoils_scores]
     summary = {"format": FORMAT, "topology": agreement.topology, "clients": clients, "warnings": warnings}
     write_json(folder.metrics, summary)
-    _render(folder, agreement, results, overlaps, comparisons)
-
-
-def write_comparison_report(
-    folder: RunFolder,
-    agreement: Agreement,
-    results: Sequence[ClientResult],
-    overlaps: Sequence[Overlap],
-    comparisons: Sequence[Comparison],
-) -> None:
-    """`results` are those of the first seed's federated run."""
-    write_comparisons(folder, comparisons)
-    _render(folder, agreement, results, overlaps, comparisons)
+    write_page(folder, agreement, results, overlaps, comparisons)
 
 
 def write_comparisons(folder: RunFolder, comparisons: Sequence[Comparison]) -> None:
@@ -55,7 +43,7 @@ def write_comparisons(folder: RunFolder, comparisons: Sequence[Comparison]) -> N
     write_json(folder.root / "compare.json", {"format": FORMAT, "clients": clients})
 
 
-def _render(
+def write_page(
     folder: RunFolder,
     agreement: Agreement,
     results: Sequence[ClientResult],

@@ -11,7 +11,7 @@ from fedaim.data.overlap import find_overlaps
 from fedaim.data.samples import Dataset
 from fedaim.errors import FedaimError
 from fedaim.eval.comparison import Comparison
-from fedaim.eval.report import write_comparison_report
+from fedaim.eval.report import write_comparisons, write_page
 from fedaim.eval.results import ClientResult
 from fedaim.launch.embedded import identity, train_federated
 from fedaim.run_folder import RunFolder
@@ -42,7 +42,8 @@ def compare(federation: Federation, out: Path, seeds: int, arms: Collection[str]
                     results[result.name][arm].append(result)
         comparisons = [Comparison.of(by_arm) for by_arm in results.values()]
         federated = [by_arm["federated"][0] for by_arm in results.values()]
-        write_comparison_report(folder, agreement, federated, find_overlaps(datasets), comparisons)
+        write_comparisons(folder, comparisons)
+        write_page(folder, agreement, federated, find_overlaps(datasets), comparisons)
     return comparisons
 
 

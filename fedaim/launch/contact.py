@@ -29,7 +29,7 @@ def ask_about(kit: Kit) -> dict[str, Any]:
         cause: BaseException | None = error
         while cause and not isinstance(cause, ssl.SSLCertVerificationError):
             cause = cause.__cause__ or cause.__context__
-        if cause:
+        if isinstance(cause, ssl.SSLCertVerificationError):
             raise FedaimError(
                 f"{kit.address}: its certificate does not match {kit.folder / AUTHORITY} ({cause.verify_message}). "
                 "Get this server's current kit, and exempt the address from any proxy that inspects TLS."

@@ -42,16 +42,16 @@ def test_a_killed_server_and_a_killed_site_lose_no_round(deploy, processes, fede
 
 
 def test_a_quorum_goes_on_without_a_late_site_and_a_dead_one(deploy, processes):
-    deployment = deploy(overrides={"rounds": 20, "faults.wait": 1})
-    deployment.start("server", "site-a", "site-b")
+    deployment = deploy(overrides={"rounds": 60, "faults.wait": 1})
+    deployment.start("site-a", "site-b", "server")
     processes.wait_for("server", "Round 1/")
     deployment.start("site-c")
     processes.wait_for("server", "site-c: loss")
     processes.kill("site-b")
     del processes.running["site-b"]
     processes.all_succeed()
-    assert rounds_of(deployment, "server", "site-a") == list(range(1, 21))
-    assert rounds_of(deployment, "server", "site-c")[0] > 1 and rounds_of(deployment, "server", "site-b")[-1] < 20
+    assert rounds_of(deployment, "server", "site-a") == list(range(1, 61))
+    assert rounds_of(deployment, "server", "site-c")[0] > 1 and rounds_of(deployment, "server", "site-b")[-1] < 60
     assert "site-b was away at the end" in processes.log("server")
 
     deployment.start("site-b")

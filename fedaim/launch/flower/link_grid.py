@@ -16,6 +16,7 @@ from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_conte
 
 from fedaim import protocol
 from fedaim.launch.flower.grid import BaseGrid, name_message
+from fedaim.launch.flower.packing import pack, unpack
 
 
 @dataclass
@@ -62,6 +63,7 @@ class LinkGrid(BaseGrid):
             for key in [key for key, old in self._requests.items() if old.message.metadata.dst_node_id == node]:
                 self._forget(key)
             self._uploaded[node] = 0
+            message.content = pack(message.content)
             ids.append(name_message(message, message.object_id))
             with objects.no_object_id_recompute():
                 nested = objects.get_all_nested_objects(message)
@@ -102,7 +104,7 @@ class LinkGrid(BaseGrid):
                 return _failure(request, protocol.TOO_LARGE)
             inner = inflate_object_from_contents(root, contents)
             # Who sent it, and in answer to what, is taken from our own request and not from the site.
-            reply = Message(inner.content, reply_to=request.message)  # type: ignore[attr-defined]
+            reply = Message(unpack(inner.content), reply_to=request.message)  # type: ignore[attr-defined]
         except Exception:  # Flower raises many kinds on malformed objects
             return _failure(request, protocol.UNREADABLE)
         return reply

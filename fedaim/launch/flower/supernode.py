@@ -8,6 +8,7 @@ import hashlib
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import httpx
 from flwr.app import Message
@@ -25,6 +26,7 @@ from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 from fedaim.launch.flower.grid import name_message
+from fedaim.launch.flower.packing import pack, unpack
 from fedaim.launch.kits import Kit
 from fedaim.protocol import MAX_UPDATE_BYTES
 
@@ -82,7 +84,7 @@ class SuperNode:
         if not response.messages_list:
             return None
         envelope, tree = message_from_proto(response.messages_list[0]).metadata, response.message_object_trees[0]
-        place = {"node": self.node, "run_id": envelope.run_id}
+        place: dict[str, Any] = {"node": self.node, "run_id": envelope.run_id}
         contents: dict[str, bytes] = {}
         size = 0
         for object_id in dict.fromkeys(node.object_id for node in objects.iterate_object_tree(tree)):
@@ -99,18 +101,24 @@ class SuperNode:
         if not isinstance(message, Message):
             raise httpx.DecodingError("the server sent something other than a message")
         name_message(message, tree.object_id)
+        if message.has_content():
+            message.content = unpack(message.content)
         return message
 
     def send(self, reply: Message) -> bool:
         """False if the server no longer wants it."""
+        if reply.has_content():
+            reply.content = pack(reply.content)
         name_message(reply, reply.object_id)
         with objects.no_object_id_recompute():
             nested, tree = objects.get_all_nested_objects(reply), objects.get_object_tree(reply)
             envelope = message_to_proto(remove_content_from_message(reply))
             push = fleet.PushMessagesRequest(node=self.node, messages_list=[envelope], message_object_trees=[tree])
             response = self.fleet.PushMessages(push)
-            place = {"node": self.node, "run_id": reply.metadata.run_id, "session_id": response.session_id}
+            place: dict[str, Any] = {"run_id": reply.metadata.run_id, "session_id": response.session_id}
             for object_id in (object_id for object_id in nested if object_id in response.objects_to_push):
                 content = nested[object_id].deflate()
-                self.fleet.PushObject(PushObjectRequest(**place, object_id=object_id, object_content=content))
+                self.fleet.PushObject(
+                    PushObjectRequest(**place, node=self.node, object_id=object_id, object_content=content)
+                )
         return bool(response.objects_to_push)
