@@ -29,6 +29,8 @@ class Processes:
         folder.mkdir()
 
     def start(self, name, *command, **options):
+        # A shell that runs the tests in the background would leave Ctrl-C ignored.
+        options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
         with (self.folder / f"{name}.log").open("ab") as log:
             self.running[name] = subprocess.Popen(
                 list(map(str, command)), stdout=log, stderr=log, process_group=0, **options
