@@ -6,11 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from PIL import Image
-
 from benchmarks.measuring import in_fresh_process, resident_mb
-from fedaim.config import DataSettings
-from fedaim.data.dataset import load_dataset
 from fedaim.data.readers import Reader
 
 QUESTIONS, IMAGES = 444_000, 82_783
@@ -18,10 +14,6 @@ QUESTIONS, IMAGES = 444_000, 82_783
 
 def write_files(folder: Path, questions: int, images: int) -> None:
     rng, words = random.Random(0), [f"word{i}" for i in range(20_000)]
-    (folder / "images").mkdir()
-    Image.new("RGB", (8, 8)).save(folder / "blank.jpg")
-    for i in range(images):
-        (folder / f"images/COCO_train2014_{i:012}.jpg").write_bytes((folder / "blank.jpg").read_bytes())
     ids = [{"image_id": i * images // questions, "question_id": i} for i in range(questions)]
     asked = [{**pair, "question": " ".join(rng.choices(words, k=6)) + "?"} for pair in ids]
     (folder / "questions.json").write_text(json.dumps({"questions": asked}))
@@ -34,13 +26,9 @@ def write_files(folder: Path, questions: int, images: int) -> None:
         file.write("]}")
 
 
-def load(folder: str, with_images: bool) -> tuple[int, float, float]:
-    started, questions = time.perf_counter(), Path(folder) / "questions.json"
-    if with_images:
-        dataset = load_dataset(DataSettings(task="vqa", images=Path(folder) / "images", train=questions))
-        samples = [sample for split in dataset.splits.values() for sample in split]
-    else:
-        samples = Reader("vqa").read([questions])
+def load(folder: str) -> tuple[int, float, float]:
+    started = time.perf_counter()
+    samples = Reader("vqa").read([Path(folder) / "questions.json"])
     return sum(len(sample.references) for sample in samples), time.perf_counter() - started, resident_mb(peak=True)
 
 
@@ -57,8 +45,7 @@ def main() -> None:
             write_files(Path(folder), QUESTIONS // share, IMAGES // share)
             for label, *call in [
                 ("json.loads alone", "load_json", folder),
-                ("fedaim, annotations", "load", folder, False),
-                ("fedaim, with image checks", "load", folder, True),
+                ("fedaim", "load", folder),
             ]:
                 answers, seconds, memory = in_fresh_process("benchmarks.readers", *call)
                 print(f"{answers:9,} answers  {label:26} {seconds:5.1f} s {memory:6.0f} MB", flush=True)

@@ -5,6 +5,7 @@ import datetime
 import math
 import re
 import warnings
+from functools import lru_cache
 from typing import Any
 
 from fedaim.data.limits import MAX_TEXT_LENGTH
@@ -18,6 +19,8 @@ class BadCell(ValueError):
 
 
 def as_text(value: Any) -> str:
+    if value is None:
+        return ""
     if type(value) is not str:
         value = _spell(value)
     if len(value) > MAX_TEXT_LENGTH:
@@ -54,12 +57,19 @@ def as_texts(value: Any) -> list[str]:
                 value = ast.literal_eval(re.sub(r"""(?<!\\)(['"])\s+(['"])""", r"\1, \2", value.strip()))
         except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
             pass
-    # Line breaks and runs of spaces inside a text mean nothing to a model or a scorer.
-    texts = (as_text(item) for item in (value if isinstance(value, list) else [value]))
-    return [text if text.isalnum() else " ".join(text.split()) for text in texts if text]
+    items = value if isinstance(value, list) else [value]
+    return [text for item in items if (text := _one_line(item if type(item) is str else _spell(item)))]
+
+
+@lru_cache(maxsize=50_000)  # the same few answers recur millions of times
+def _one_line(text: str) -> str:
+    """Line breaks and runs of spaces inside a text mean nothing to a model or a scorer."""
+    return " ".join(as_text(text).split())
 
 
 def as_id(value: Any) -> int | str:
     """42 and "42" are the same id; "042" is another."""
+    if type(value) is int and 0 <= value < 10**18:
+        return value
     text = as_text(value)
     return int(text) if re.fullmatch(r"0|[1-9][0-9]{0,17}", text) else text

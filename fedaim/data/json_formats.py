@@ -9,6 +9,7 @@ from fedaim.data.columns import Row, Schema, fold
 from fedaim.data.text_files import parse_json
 from fedaim.errors import FedaimError
 
+_LONGEST_FIRST_LINE = 10_000_000  # of JSON Lines; a whole data set may be one line of JSON
 _VQA_HALF = re.compile(r"questions|annotations|openended|multiplechoice")
 
 
@@ -18,7 +19,7 @@ def is_json(text: str) -> bool:
 
 def json_rows(text: str, schema: Schema) -> Iterator[Row]:
     # A line that closes an object, followed by one that opens another with no comma between them.
-    if re.match(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{", text):
+    if re.match(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{", text[:_LONGEST_FIRST_LINE]):
         lines = enumerate(re.split(r"\r\n|\r|\n", text), 1)
         return schema.placed_rows((f"line {n}", parse_json(line, schema.path, n)) for n, line in lines if line.strip())
     document = parse_json(text, schema.path)

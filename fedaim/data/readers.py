@@ -1,6 +1,8 @@
 """Reads annotation files of any supported format, told apart by content, into samples."""
 
+import gc
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -24,6 +26,18 @@ SPLIT_NAMES = {
 METADATA_FILES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 
 
+@contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """Reading makes millions of objects and no cycles; the collector would scan them again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 @dataclass
 class Reader:
     """Reads the files of one site, and keeps count of what it had to leave out."""
@@ -33,6 +47,7 @@ class Reader:
     encoding: str = "utf-8"
     skipped: list[Skipped] = field(default_factory=list)
 
+    @_without_cycle_collection()
     def read(self, paths: Sequence[Path]) -> list[Sample]:
         """Rows with one id, in one file or several, make one sample."""
         samples: dict[int | str, Sample] = {}
@@ -47,7 +62,8 @@ class Reader:
                         self.skipped.append(Skipped(f"{path.name}, {place}", "has an empty cell"))
                     elif (known := samples.setdefault(sample.id, sample)) is not sample:
                         samples[sample.id] = _merge(known, sample)
-                        references.setdefault(sample.id, list(known.references)).extend(sample.references)
+                        if known.references:
+                            references.setdefault(sample.id, list(known.references)).extend(sample.references)
                 except BadCell as error:
                     raise FedaimError(f"{path}, {place}: {error}.") from None
         if not samples:
@@ -102,7 +118,7 @@ class Reader:
         split = as_text(fields.get("split"))
         if split and fold(split) not in SPLIT_NAMES:
             raise BadCell(f"'{split}' is not a split. Write train, val or test")
-        split = SPLIT_NAMES.get(fold(split), "")
+        split = split and SPLIT_NAMES[fold(split)]
         if self.task == "captioning":
             if not image and image_id == "":
                 return None
@@ -129,16 +145,22 @@ class Reader:
 
 
 def _merge(known: Sample, new: Sample) -> Sample:
-    for name in ("image", "question", "split"):
-        first, second = getattr(known, name), getattr(new, name)
-        if first and second and first != second and not (name == "image" and second.isdigit()):
+    image = known.image if known.image and new.image.isdigit() else new.image  # a bare id agrees with any name
+    for name, first, second in (
+        ("image", known.image, image),
+        ("question", known.question, new.question),
+        ("split", known.split, new.split),
+    ):
+        if first and second and first != second:
             raise BadCell(f"gives {new.id!r} the {name} '{second}', but it had '{first}'. Correct one")
-    added = {
-        name: getattr(new, name)
-        for name in ("image", "question", "answer_type", "split")
-        if getattr(new, name) and not getattr(known, name)
-    }
-    return replace(known, **added) if added else known
+    return Sample(
+        known.id,
+        known.image or image,
+        known.references or new.references,
+        known.question or new.question,
+        known.answer_type or new.answer_type,
+        known.split or new.split,
+    )
 
 
 def _folder_split(folder: Path) -> str:

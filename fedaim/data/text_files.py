@@ -57,6 +57,6 @@ def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
 
 def _collapse_answer(record: dict[str, Any]) -> Any:
     """VQA v2 has millions of one-answer objects; kept whole they would take gigabytes."""
-    if "answer_confidence" in record and len(record) <= 3 and isinstance(record.get("answer"), str):
-        return sys.intern(record["answer"])
+    if "answer_confidence" in record and len(record) <= 3 and type(answer := record.get("answer")) is str:
+        return sys.intern(answer)
     return record
