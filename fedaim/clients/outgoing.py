@@ -14,7 +14,7 @@ from fedaim import protocol
 from fedaim.compression import wire_layout
 from fedaim.config import SPLITS, Agreement
 from fedaim.errors import FedaimError
-from fedaim.eval.scores import CAPTION_METRICS, VQA_METRICS
+from fedaim.eval.scores import FINAL_NUMBERS
 from fedaim.protocol import Reply, Shapes
 
 AUDIT_FORMAT = 1
@@ -36,7 +36,7 @@ class OutgoingFilter:
         self._allowed = {
             protocol.HELLO: Allowed(wire_layout(decoder, "float32"), protocol.HELLO_NUMBERS),
             protocol.TRAIN: Allowed(wire_layout(shapes, agreement.strategy.precision), protocol.TRAIN_NUMBERS),
-            protocol.FINISH: Allowed(numbers=(*CAPTION_METRICS, *VQA_METRICS, "best_round")),
+            protocol.FINISH: Allowed(numbers=FINAL_NUMBERS),
             protocol.OVERLAP_ASK: Allowed(blinded),
             protocol.OVERLAP_ANSWER: Allowed(blinded),
             protocol.OVERLAP_COUNT: Allowed(numbers=protocol.overlap_numbers(sites)),

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 CAPTION_METRICS = ("BLEU-1", "BLEU-2", "BLEU-3", "BLEU-4", "METEOR", "ROUGE-L", "CIDEr")
 VQA_METRICS = ("accuracy", "yes/no", "number", "other")
+FINAL_NUMBERS = (*CAPTION_METRICS, *VQA_METRICS, "best_round")  # all that a site reports when it finishes
 MAIN_METRIC = {"captioning": "CIDEr", "vqa": "accuracy"}
 
 

@@ -10,7 +10,7 @@ from safetensors.numpy import save
 from fedaim.compression import wire_layout
 from fedaim.config import Agreement, Member
 from fedaim.errors import FedaimError
-from fedaim.eval.scores import CAPTION_METRICS, MAIN_METRIC, VQA_METRICS
+from fedaim.eval.scores import FINAL_NUMBERS, MAIN_METRIC
 from fedaim.protocol import (
     DECODER_PREFIX,
     FINISH,
@@ -157,10 +157,9 @@ class Coordinator:
         write_atomically(self.folder / WEIGHTS, save(flat, {"format": "1"}))
         unfinished = [name for name in self.members if name not in state.results]
         self.link.wait_for(unfinished, self.agreement.faults.wait)
-        allowed = (*CAPTION_METRICS, *VQA_METRICS, "best_round")
 
         def keep(name: str, message: Message) -> None:
-            state.results[name] = replies.read_numbers(message, allowed)
+            state.results[name] = replies.read_numbers(message, FINAL_NUMBERS)
             state.save(self.folder / CHECKPOINT)
 
         self.link.ask(FINISH, {name: self.link.content() for name in unfinished}, keep)
