@@ -21,6 +21,8 @@ STATES, PEER_SECONDS = 16, 45
 # Multiplications and fused multiply-adds for each channel, state and step in `cpu.kernels`: 10 forward, 18 back.
 MULTIPLIES = 28
 DEVICE = pick_device()
+ON_GPU = DEVICE.type == "cuda"
+SHAPES += [(64, 768, 784)] * ON_GPU
 
 
 def passes(name: str, batch: int, channels: int, length: int) -> Callable[[], list[Tensor]]:
@@ -34,7 +36,7 @@ def passes(name: str, batch: int, channels: int, length: int) -> Callable[[], li
     def run() -> list[Tensor]:
         y = scan(*leaves)
         results = [y.detach(), *torch.autograd.grad(y, leaves, grad)]
-        if DEVICE.type == "cuda":
+        if ON_GPU:
             torch.cuda.synchronize()
         return results
 
@@ -51,7 +53,7 @@ def measure(name: str, shape: list[int]) -> dict[str, float]:
     """The median time after a warm-up, and the peak memory above that of the inputs."""
     run = passes(name, *shape)
     norms = [float(tensor.double().norm()) for tensor in run()]
-    if DEVICE.type == "cuda":
+    if ON_GPU:
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
         times = [seconds(run)]
@@ -62,9 +64,16 @@ def measure(name: str, shape: list[int]) -> dict[str, float]:
         before = resident_mb()
         times = [seconds(run)]
         memory = resident_mb(peak=True) - before
-    while sum(times) < 2:
+    while sum(times) < (0.5 if ON_GPU else 2):
         times.append(seconds(run))
     return {"ms": 1000 * statistics.median(times), "mb": memory, "norms": norms}
+
+
+def measure_apart(name: str, shape: list[int], limit: float | None = None) -> dict[str, float]:
+    """A CPU's peak memory needs a fresh process; a GPU's allocator keeps its own count."""
+    return (
+        measure(name, shape) if ON_GPU else in_fresh_process("benchmarks.scan", "measure", name, shape, timeout=limit)
+    )
 
 
 @njit
@@ -87,30 +96,31 @@ def multiply_adds_per_second() -> float:
 
 
 def main() -> None:
-    print(f"{DEVICE}, {torch.get_num_threads()} threads, float32, state {STATES}, torch {torch.__version__}")
+    device = torch.cuda.get_device_name() if ON_GPU else f"{torch.get_num_threads()} CPU threads"
+    print(f"{device}, float32, state {STATES}, torch {torch.__version__}")
     for shape in SHAPES:
         print(f"\n(batch, channels, length) = {shape}")
         for name in SCANS:
             try:
                 limit = None if name in ("fedaim", "compiled step") else PEER_SECONDS
-                found = in_fresh_process("benchmarks.scan", "measure", name, shape, timeout=limit)
+                found = measure_apart(name, shape, limit)
             except subprocess.TimeoutExpired:
                 print(f"  {name:14} did not finish two passes in {PEER_SECONDS} s", flush=True)
+                continue
+            except ImportError as error:
+                print(f"  {name:14} is not available ({error})", flush=True)
                 continue
             if name == "fedaim":
                 ours = found
             torch.testing.assert_close(found["norms"], ours["norms"], rtol=1e-3, atol=0)
             ratios = f"{found['ms'] / ours['ms']:7.1f} x time {found['mb'] / ours['mb']:6.1f} x memory"
-            print(f"  {name:14} {found['ms']:9.1f} ms {found['mb']:7.0f} MB {ratios}", flush=True)
-        if DEVICE.type == "cpu":
+            print(f"  {name:14} {found['ms']:9.2f} ms {found['mb']:7.0f} MB {ratios}", flush=True)
+        if not ON_GPU:
             floor = 1000 * MULTIPLIES * STATES * torch.Size(shape).numel() / multiply_adds_per_second()
             print(f"  arithmetic limit: {floor:.1f} ms, {floor / ours['ms']:.0%} of fedaim's time")
     print("\nTen times the length")
     for batch, channels, length in [(8, 384, 196), (1, 768, 410)]:
-        short, long = (
-            in_fresh_process("benchmarks.scan", "measure", "fedaim", [batch, channels, n])
-            for n in (length, 10 * length)
-        )
+        short, long = (measure_apart("fedaim", [batch, channels, n]) for n in (length, 10 * length))
         before, after = short["ms"], long["ms"]
         print(f"  ({batch}, {channels}, {length}): {before:.1f} > {after:.1f} ms, {after / before:.1f} x")
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from fedaim.ssm_kernels.arguments import Gradients, Inputs
 from fedaim.ssm_kernels.order import cached_scan_order
 
-# Each has CHUNK, channel_tile, forward and backward. Imported on first use.
+# Each has forward, backward, and blocks: the steps of a chunk and the channels of a tile.
 BACK_ENDS = {"cpu": "fedaim.ssm_kernels.cpu.launch", "cuda": "fedaim.ssm_kernels.triton_scan.launch"}
 
 
@@ -35,7 +35,7 @@ def _inputs(tensors: Sequence[Any], softplus: bool, grid: Sequence[int], axis: i
 
 
 def _outputs(u: Tensor, A: Tensor, needs_backward: bool) -> tuple[Tensor, Tensor, Tensor]:
-    chunk = _back_end(u).CHUNK
+    chunk, _ = _back_end(u).blocks(u.shape[0], *A.shape)
     chunks = (u.shape[2] + chunk - 1) // chunk if needs_backward else 0
     last = u.new_empty(u.shape[0], *A.shape, dtype=torch.float32)
     return _like(u), last, last.new_empty(u.shape[0], chunks, A.shape[1], A.shape[0])
@@ -83,7 +83,7 @@ def scan_backward(
     x = _inputs(tensors, softplus, grid, axis, reverse)
     back_end = _back_end(x.u)
     (batch, groups, state, length), channels = x.B.shape, len(x.A)
-    tiles = -(-channels // groups // back_end.channel_tile(channels // groups, state))
+    tiles = -(-channels // groups // back_end.blocks(batch, channels, state)[1])
     dB, dC = (x.A.new_empty(batch, groups * tiles, state, length) for _ in range(2))
     dD, dbias = (x.A.new_empty(batch, channels) for _ in range(2))
     dz = None if x.z is None else _like(x.z)

@@ -7,7 +7,8 @@ from triton.backends.compiler import GPUTarget
 
 from fedaim.ssm_kernels.triton_scan import kernels, launch
 
-SIZES = {"CHUNK": launch.CHUNK, "STATES": 16, "TILE": launch.channel_tile(768, 16)}
+CHUNK, BLOCK, WARPS = launch.MANY_SEQUENCES
+SIZES = {"CHUNK": CHUNK, "STATES": 16, "TILE": BLOCK // 16}
 ACTIVATIONS = ("u", "delta", "z", "B", "C", "y", "dy", "du", "ddelta", "dz")
 
 
@@ -27,7 +28,7 @@ if __name__ == "__main__":
         signature = {name: kind_of(name, precision) for name in kernel.arg_names}
         constants = {name: SIZES.get(name, True) for name, kind in signature.items() if kind == "constexpr"}
         source = triton.compiler.ASTSource(kernel, signature, {**constants, "IN_ORDER": in_order})
-        binary = triton.compile(source, GPUTarget("cuda", architecture, 32), {"num_warps": launch.WARPS})
+        binary = triton.compile(source, GPUTarget("cuda", architecture, 32), {"num_warps": WARPS})
         assert f".target sm_{architecture}" in binary.asm["ptx"]
         assert "atom." not in binary.asm["ptx"]
         print(len(binary.asm["cubin"]))

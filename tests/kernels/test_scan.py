@@ -66,6 +66,12 @@ def test_awkward_sizes(device, shape):
     check(inputs(*shape, device=device))
 
 
+def test_the_block_sizes_for_many_sequences(device, monkeypatch):
+    pytest.importorskip("triton")
+    monkeypatch.setattr("fedaim.ssm_kernels.triton_scan.launch.ENOUGH_STATES", 0)
+    check(inputs(2, 9, 19, 16, device=device))
+
+
 def test_groups_and_constant_matrices(device):
     tensors = inputs(1, 6, 5, 2, groups=2, device=device)
     check(tensors)

@@ -13,14 +13,13 @@ from torch import Tensor
 from fedaim.ssm_kernels.arguments import Gradients, Inputs
 from fedaim.ssm_kernels.cpu import kernels, simd
 
-CHUNK = kernels.CHUNK
 _KINDS = {torch.float32: simd.FLOAT32, torch.bfloat16: simd.BFLOAT16, torch.float16: simd.FLOAT16}
 _HUGE_PAGE = 2**21
 _one_at_a_time = threading.Lock()  # Numba's fallback thread pool aborts on concurrent use
 
 
-def channel_tile(channels: int, states: int) -> int:
-    return kernels.TILE
+def blocks(batch: int, channels: int, states: int) -> tuple[int, int]:
+    return kernels.CHUNK, kernels.TILE
 
 
 def forward(x: Inputs, y: Tensor, last: Tensor, starts: Tensor) -> None:

@@ -163,13 +163,15 @@ def backward_kernel(
             d_out *= gate * opened
         _store(dC + tile * dC_strides[1], dC_strides, sample, n, at, state_mask, tl.sum(h * d_out[:, None, :], 2))
 
-        # g[t] = d_out[t] C[t] + decay[t + 1] g[t + 1]
-        next_mask = (steps + 1 < length)[:, None] & has_channel[None, :]
-        next_at = _positions(order, steps + 1, length, IN_ORDER)
+        # g[t] = d_out[t] C[t] + decay[t + 1] g[t + 1], scanned forwards over the flipped chunk:
+        # Triton's own reverse=True is wrong on a GPU for blocks that leave threads spare.
+        next_steps = (chunk + 1) * CHUNK - tl.arange(0, CHUNK)
+        next_mask = (next_steps < length)[:, None] & has_channel[None, :]
+        next_at = _positions(order, next_steps, length, IN_ORDER)
         next_raw = _load(delta, delta_strides, sample, channel, next_at, next_mask) + bias
         next_decay = tl.exp(_step_size(next_raw, next_mask, SOFTPLUS)[:, None, :] * rates[None, :, :])
-        decays, g = tl.associative_scan((next_decay, d_out[:, None, :] * c), 0, _chain, reverse=True)
-        g += decays * later[None, :, :]
+        decays, g = tl.associative_scan((next_decay, tl.flip(d_out, 0)[:, None, :] * tl.flip(c, 0)), 0, _chain)
+        g = tl.flip(g + decays * later[None, :, :], 0)
         later = _row(g, 0, CHUNK)
 
         _store(dB + tile * dB_strides[1], dB_strides, sample, n, at, state_mask, tl.sum(g * drive, 2))

@@ -1,4 +1,4 @@
-"""Chooses block sizes and starts the Triton kernels. The sizes are fixed, as autotuning would change bits."""
+"""Chooses block sizes and starts the Triton kernels. The sizes follow from the shape, so bits repeat."""
 
 from typing import Any
 
@@ -9,13 +9,19 @@ from triton import cdiv, next_power_of_2
 from fedaim.ssm_kernels.arguments import Gradients, Inputs
 from fedaim.ssm_kernels.triton_scan.kernels import backward_kernel, forward_kernel
 
-CHUNK = 32
-STATE_BLOCK = 128  # states x channels in one program
-WARPS = 8
+# Steps, states x channels, and warps of one program; the fastest of a sweep on an H200. Short chunks do the
+# least arithmetic, but only long ones keep the GPU busy when there are few sequences.
+MANY_SEQUENCES, FEW_SEQUENCES = (8, 128, 1), (32, 64, 4)
+ENOUGH_STATES = 40_000  # batch x channels x states, from which sequences count as many
 
 
-def channel_tile(channels: int, states: int) -> int:
-    return min(next_power_of_2(channels), max(1, STATE_BLOCK // next_power_of_2(states)))
+def _sizes(batch: int, channels: int, states: int) -> tuple[int, int, int]:
+    chunk, block, warps = MANY_SEQUENCES if batch * channels * states >= ENOUGH_STATES else FEW_SEQUENCES
+    return chunk, max(1, block // next_power_of_2(states)), warps
+
+
+def blocks(batch: int, channels: int, states: int) -> tuple[int, int]:
+    return _sizes(batch, channels, states)[:2]
 
 
 def forward(x: Inputs, y: Tensor, last: Tensor, starts: Tensor) -> None:
@@ -30,7 +36,7 @@ def backward(x: Inputs, starts: Tensor, grad_y: Tensor, grad_last: Tensor, d: Gr
 
 def _launch(kernel: Any, x: Inputs, strided: list[Tensor | None], contiguous: list[Tensor], **flags: bool) -> None:
     (batch, groups, states, length), channels = x.B.shape, len(x.A)
-    tile = channel_tile(channels // groups, states)
+    chunk, tile, warps = _sizes(batch, channels, states)
     # An absent gate is never read; u stands in for its pointer.
     tensors = [x.u if tensor is None else tensor for tensor in (x.u, x.delta, x.z, x.B, x.C, *strided)]
     with torch.cuda.device_of(x.u):
@@ -40,9 +46,9 @@ def _launch(kernel: Any, x: Inputs, strided: list[Tensor | None], contiguous: li
             SOFTPLUS=x.softplus,
             GATED=x.z is not None,
             IN_ORDER=x.in_order,
-            CHUNK=min(CHUNK, max(2, next_power_of_2(length))),
+            CHUNK=chunk,
             STATES=next_power_of_2(states),
             TILE=tile,
-            num_warps=WARPS,
+            num_warps=warps,
             **flags,
         )
