@@ -24,8 +24,8 @@ def run(
     return {result.name: result.test for result in run_federation(federation, Path(out))}
 
 
-def load_model(folder: str | PathLike[str]) -> "Model":
-    """Open a run's clients/NAME folder."""
+def load_model(folder: str | PathLike[str], *, decoder: str | None = None) -> "Model":
+    """Open a run's clients/NAME folder. A decoder of your own is imported only if `decoder` names it."""
     from fedaim.clients.trained_model import Model
 
-    return Model(folder)
+    return Model(folder, decoder)

@@ -27,7 +27,7 @@ SPLITS: tuple[Split, ...] = ("train", "val", "test")
 MAX_CLIENTS = 1_000
 MIN_HIDDEN = 3  # the fewest sites that secure aggregation will sum
 # The first of each task is its default.
-DECODERS: dict[Task, tuple[str, ...]] = {"captioning": ("spatial", "transformer"), "vqa": ("butd", "ban")}
+DECODERS: dict[Task, tuple[str, ...]] = {"captioning": ("spatial", "nbt", "transformer"), "vqa": ("butd", "ban")}
 PRESETS: dict[str, dict[str, int]] = {"laptop": {}, "paper": {"width": 512, "heads": 8, "ffn": 2048}}
 
 
@@ -36,11 +36,23 @@ def _locate(path: Path, info: ValidationInfo) -> Path:
     return (folder / Path(str(path).replace("\\", "/")).expanduser()).resolve()
 
 
+def _locate_model(name: str, info: ValidationInfo) -> str:
+    folder = _locate(Path(name), info)
+    return str(folder) if name.startswith((".", "/", "~")) or (folder / "config.json").exists() else name
+
+
+def is_own_decoder(name: str) -> bool:
+    """A user's class, written module:Class."""
+    return ":" in name
+
+
 # A path in a settings file is relative to that file.
 Location = Annotated[Path, AfterValidator(_locate)]
 Files = Annotated[
     tuple[Location, ...], BeforeValidator(lambda value: [value] if isinstance(value, str | Path) else value)
 ]
+ModelName = Annotated[str, AfterValidator(_locate_model)]  # a hub name, or a folder
+DecoderName = Annotated[str, AfterValidator(lambda name: (name if is_own_decoder(name) else name.lower()).strip())]
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
 
@@ -91,6 +103,7 @@ class DataSettings(Settings):
     train: Files = ()
     val: Files = ()
     test: Files = ()
+    boxes: Files = ()
     columns: Columns = Columns()
     encoding: str = "utf-8"
     follow_links: bool = False
@@ -123,7 +136,8 @@ class Member(Settings):
 
     name: str
     task: Annotated[Task, AnyCase]
-    decoder: Annotated[str, AnyCase]
+    decoder: DecoderName
+    language_model: ModelName | None = None
     share_decoder: bool = False
 
     @classmethod
@@ -141,7 +155,14 @@ class Member(Settings):
 
     @model_validator(mode="after")
     def _check_decoder(self) -> Self:
-        if self.decoder not in DECODERS[self.task]:
+        if self.language_model and self.decoder != "transformer":
+            raise ValueError('language_model starts the "transformer" decoder. Set decoder = "transformer"')
+        if self.share_decoder and (self.language_model or is_own_decoder(self.decoder)):
+            raise ValueError("only a built-in decoder trained from scratch can be shared. Remove share_decoder")
+        if is_own_decoder(self.decoder):
+            if not all(part.isidentifier() for part in self.decoder.replace(":", ".", 1).split(".")):
+                raise ValueError(f"'{self.decoder}' does not name a class. Write it like \"my_package.module:Class\"")
+        elif self.decoder not in DECODERS[self.task]:
             choices = suggest(self.decoder, DECODERS[self.task])
             raise ValueError(f"'{self.decoder}' is not a {self.task} decoder. {choices}")
         return self
@@ -152,18 +173,12 @@ class ClientSettings(Member, DataSettings):
 
 
 class FeatureSettings(Settings):
-    backbone: str = "google/siglip-base-patch16-224"
+    backbone: ModelName = "google/siglip-base-patch16-224"
     weights: Location | None = None
     grid: int = Field(default=6, ge=6, le=32)
+    side: int = Field(default=800, ge=64, le=2048)
     concepts: Location | None = None
     detector: Annotated[Literal["auto", "zero-shot", "mil"], AnyCase] = "auto"
-
-    @field_validator("backbone")
-    @classmethod
-    def _locate_folder(cls, backbone: str, info: ValidationInfo) -> str:
-        folder = _locate(Path(backbone), info)
-        is_path = backbone.startswith((".", "/", "~")) or (folder / "config.json").exists()
-        return str(folder) if is_path else backbone
 
 
 class ModelSettings(Settings):
@@ -206,6 +221,7 @@ class TrainingSettings(Settings):
     steps: int | None = Field(default=None, ge=1)
     validate_every: int = Field(default=4, ge=1)
     beam_size: int = Field(default=3, ge=1, le=32)
+    self_critical_rounds: int = Field(default=0, ge=0, le=100_000)
 
 
 class StrategySettings(Settings):

@@ -38,6 +38,7 @@ REASONS = {
 
 EVERYONE = "all"
 DECODER_PREFIX = "decoder."
+TASK_PREFIXES = ("aimnet.mapping.", "adapter.")  # averaged only among the sites of one task
 
 
 class Refusal(FedaimError):
@@ -58,7 +59,7 @@ def group_of(name: str, member: Member) -> str:
     """Who averages the weight `name` with `member`."""
     if name.startswith(DECODER_PREFIX):
         return f"{member.task}-{member.decoder}"
-    return member.task if name.startswith("aimnet.mapping.") else EVERYONE
+    return member.task if name.startswith(TASK_PREFIXES) else EVERYONE
 
 
 def groups_of(member: Member) -> list[str]:
@@ -69,8 +70,9 @@ def terms(agreement: Agreement) -> dict[str, Any]:
     """The settings that shape training, free of any one machine's paths."""
     agreed = agreement.agreement().model_dump(mode="json", exclude={"faults", "meteor"})
     features = agreed["features"]
-    if Path(features["backbone"]).is_absolute():
-        features["backbone"] = "a local folder"
+    for table, key in [(features, "backbone"), *((client, "language_model") for client in agreed["clients"])]:
+        if Path(table[key] or "").is_absolute():
+            table[key] = "a local folder"
     for key in ("concepts", "weights"):
         if features[key]:
             try:

@@ -44,6 +44,9 @@ class RunFolder:
     def checkpoint(self, client: str) -> Path:
         return self.root / "state" / f"{client}.safetensors"
 
+    def self_critical_checkpoint(self, client: str) -> Path:
+        return self.root / "state" / f"{client}+self-critical.safetensors"
+
     def result(self, client: str) -> Path:
         return self.root / "state" / f"{client}.json"
 

@@ -30,3 +30,10 @@ def join_words(words: Iterable[str]) -> str:
 def space_characters(text: str) -> str:
     """Put spaces around the characters of unspaced scripts, so that n-gram metrics can count them."""
     return text if text.isascii() else _UNSPACED_CHARACTER.sub(r" \g<0> ", text)
+
+
+def plural(word: str) -> str:
+    """By the regular English rules."""
+    if regex.search("[^aeiou]y$", word):
+        return word[:-1] + "ies"
+    return word + ("es" if word.endswith(("s", "x", "ch", "sh")) else "s")

@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fedaim.aimnet.dropout import Dropout
 from fedaim.config import ModelSettings
 
 
@@ -21,7 +22,7 @@ class AttentionBlock(nn.Module):
             nn.ReLU(),
             zeroed(nn.Linear(settings.ffn, width)),
         )
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
 
     def forward(self, queries: Tensor, context: Tensor) -> Tensor:
         projected = self.query(queries), *self.key_value(context).chunk(2, dim=-1)

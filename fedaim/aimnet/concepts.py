@@ -1,4 +1,4 @@
-"""Concept detectors: they score every word of a public list for an image."""
+"""A public list of concept words: detectors that score each for an image, and the vectors that they start from."""
 
 import hashlib
 from collections.abc import Sequence
@@ -40,14 +40,51 @@ class MultipleInstanceDetector(nn.Module):
         return absent + torch.log(-torch.expm1(-absent))
 
 
+class ConceptAdapter(nn.Module):
+    """Moves every concept word's embedding by one linear map of its public meaning.
+
+    What a site learns about "zebra" thus reaches "giraffe", and other sites, with no row for either word.
+    """
+
+    meanings: Tensor
+
+    def __init__(self, concepts: int, width: int) -> None:
+        super().__init__()
+        self.register_buffer("meanings", torch.zeros(concepts, width))
+        self.weight = nn.Parameter(torch.zeros(width, width))
+
+    def forward(self) -> Tensor:
+        """(concepts + 1, width); the last row is 0, for other words."""
+        return F.pad(F.linear(self.meanings, self.weight), (0, 0, 0, 1))
+
+
+def seeded_vectors(words: Sequence[str], width: int) -> Tensor:
+    """Random unit vectors that depend on the word alone, so that sites start alike whatever their vocabularies."""
+    return F.normalize(torch.stack([_seeded_normal(word.lower(), width) for word in words]), dim=-1)
+
+
 def public_vectors(words: Sequence[str], text_vectors: Tensor | None, width: int) -> Tensor:
     """Unit vectors that every site computes alike, so that aimNet's input means the same at each."""
     if text_vectors is None or len(words) == 1:
-        return F.normalize(torch.stack([_seeded_normal(word, width) for word in words]), dim=-1)
-    unit = F.normalize(text_vectors, dim=-1)
-    # A fixed projection rather than principal components, which rounding could turn differently at each site.
-    projection = _seeded_normal("projection", unit.shape[1] * width).view(-1, width)
-    return F.normalize((unit - unit.mean(0)) @ projection, dim=-1)
+        return seeded_vectors(words, width)
+    projection = _seeded_normal("projection", text_vectors.shape[1] * width).view(-1, width)
+    return F.normalize(_centred(text_vectors) @ projection, dim=-1)
+
+
+def public_meanings(words: Sequence[str], text_vectors: Tensor | None, width: int) -> Tensor:
+    """The words' leading principal components."""
+    if text_vectors is None or len(words) == 1:
+        return seeded_vectors(words, width)
+    left, sizes, _ = torch.linalg.svd(_centred(text_vectors).double(), full_matrices=False)
+    components = (left * sizes)[:, :width].float()
+    # A component's sign is arbitrary, and must not differ between sites.
+    components *= (_seeded_normal("signs", len(words)) @ components).sign()
+    return F.pad(components, (0, width - components.shape[1]))
+
+
+def _centred(vectors: Tensor) -> Tensor:
+    unit = F.normalize(vectors, dim=-1)
+    return F.normalize(unit - unit.mean(0), dim=-1)
 
 
 def _seeded_normal(seed: str, size: int) -> Tensor:

@@ -5,11 +5,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fedaim.aimnet.blocks import AttentionBlock
+from fedaim.aimnet.dropout import Dropout
 from fedaim.aimnet.mamba.encoder import MambaND
 from fedaim.config import ModelSettings
-
-REGION_GRID = 6
-REGIONS = REGION_GRID**2  # and as many concept words
+from fedaim.regions import REGION_GRID, REGIONS
 
 
 class Aligning(nn.Module):
@@ -38,7 +37,7 @@ class VisualInput(nn.Module):
         self.grid = grid
         self.cell = nn.Linear(feature_width, settings.width)
         self.whole = nn.Linear(feature_width, settings.width, bias=False)
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
         self.positions = nn.Parameter(0.1 * torch.randn(grid * grid, settings.width))
         self.encoder: nn.Module = nn.Identity()
         if settings.encoder == "mamba-nd":

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from fedaim.aimnet.concepts import MultipleInstanceDetector, ZeroShotDetector
+from fedaim.aimnet.concepts import ConceptAdapter, MultipleInstanceDetector, ZeroShotDetector
 from fedaim.aimnet.model import AimNet
 from fedaim.config import ModelSettings
 
@@ -24,6 +24,7 @@ class SharedEncoder(nn.Module):
     def __init__(self, settings: ModelSettings, shape: InputShape) -> None:
         super().__init__()
         self.aimnet = AimNet(settings, shape.feature_width, shape.grid)
+        self.adapter = ConceptAdapter(shape.concepts, settings.width)
         self.detector: ZeroShotDetector | MultipleInstanceDetector | None = None
         if settings.uses_concepts and shape.zero_shot:
             self.detector = ZeroShotDetector(shape.concepts, shape.feature_width)

@@ -1,4 +1,4 @@
-"""data check and init."""
+"""data check, data import-regions and init."""
 
 import os
 import re
@@ -11,13 +11,13 @@ import typer
 from rich.filesize import decimal
 
 from fedaim.cli.console import print_json, print_table, say
-from fedaim.cli.options import FederationFile, JsonFlag, Overrides
+from fedaim.cli.options import FederationFile, FollowLinks, JsonFlag, Overrides
 from fedaim.config import SPLITS, FeatureSettings, Plan
 from fedaim.config_file import load_federation, parse_overrides
 from fedaim.errors import FedaimError
 from fedaim.storage import write_atomically
 
-app = typer.Typer(no_args_is_help=True, help="Look at a federation's data without training.")
+app = typer.Typer(no_args_is_help=True, help="Check or prepare a federation's data without training.")
 
 
 @app.command()
@@ -44,6 +44,27 @@ def check(file: FederationFile, overrides: Overrides = None, as_json: JsonFlag =
         f"{forecast['images_to_extract']:,} images ({decimal(forecast['cache_bytes'])} of cache), "
         f"{_minutes(forecast['training_seconds'])} of training and {decimal(forecast['run_bytes'])} for the run."
     )
+
+
+@app.command()
+def import_regions(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Bottom-up attention TSV files.")],
+    images: Annotated[Path, typer.Option(metavar="DIR", help="The folder of the images that they describe.")],
+    name: Annotated[str, typer.Option(help="What to call these features.")] = "bottom-up",
+    follow_links: FollowLinks = False,
+) -> None:
+    """Put precomputed region features into the feature cache."""
+    from fedaim.data import bottom_up
+    from fedaim.data.feature_cache import FeatureStore
+    from fedaim.data.image_folder import ImageFolder
+    from fedaim.regions import IMPORTED, imported_key
+
+    store = FeatureStore(imported_key(name))
+    stored, absent = bottom_up.import_regions(files, ImageFolder(images, follow_links), store)
+    if not stored:
+        raise FedaimError(f"{files[0]}: has no row for any image in {images}. Check --images.")
+    say(f"Imported {stored:,} images' regions, and left out {absent:,} rows of images that are not in {images}.")
+    say(f'To use them, set features.backbone = "{IMPORTED}{name}"')
 
 
 def _minutes(seconds: int) -> str:

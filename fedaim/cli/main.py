@@ -17,7 +17,7 @@ from fedaim.terminal import log
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Train": (training.demo, data.init, training.run, training.compare),
-    "Use and score": (models.caption, models.ask, models.evaluate, scoring.score),
+    "Use and score": (models.caption, models.ask, models.evaluate, scoring.score, scoring.fetch_spice),
     "Across machines": (deployment.provision, deployment.server, deployment.client),
 }
 for panel, commands in PANELS.items():

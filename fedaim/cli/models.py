@@ -1,34 +1,76 @@
 """caption, ask and evaluate."""
 
+import io
+from collections.abc import Callable
+from itertools import count, product
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from PIL.Image import Image
 
 from fedaim.api import load_model
 from fedaim.cli.console import print_json, print_scores, say, tell
-from fedaim.cli.options import ColumnNames, Encoding, JsonFlag, Out, column_names
+from fedaim.cli.options import ColumnNames, Encoding, FollowLinks, JsonFlag, Out, column_names
 from fedaim.config import DataSettings
 from fedaim.config_file import check_settings
 from fedaim.data.image_folder import list_images
 from fedaim.errors import FedaimError
+from fedaim.storage import write_atomically
 
 ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="A run's clients/NAME folder.")]
+Decoder = Annotated[
+    str | None,
+    typer.Option(metavar="MODULE:CLASS", help="Allow importing this class, if the model has its own decoder."),
+]
+Look = Annotated[Path | None, typer.Option(metavar="DIR", help="Save pictures of where the model looked.")]
 
 
 def caption(
     model: ModelFolder,
     images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Images, or folders of them.")],
+    look: Look = None,
+    decoder: Decoder = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Describe images."""
     files = [file for path in images for file in _image_files(path)]
-    captions = load_model(model).caption_all(files)
+    from fedaim.clients.trained_model import captions
+
+    rows = []
+    for file, output in zip(files, captions(load_model(model, decoder=decoder), files), strict=True):
+        rows.append({"image": str(file), "caption": output.text, **_save_look(look, file, output.look)})
+        if not as_json:
+            say(f"{file}: {output.text}" if len(files) > 1 else output.text)
     if as_json:
-        print_json([{"image": str(file), "caption": text} for file, text in zip(files, captions, strict=True)])
-        return
-    for file, text in zip(files, captions, strict=True):
-        say(f"{file}: {text}" if len(files) > 1 else text)
+        print_json(rows)
+
+
+def ask(
+    model: ModelFolder,
+    image: Annotated[Path, typer.Argument(metavar="IMAGE", help="An image, or a folder of them.")],
+    questions: Annotated[list[str], typer.Argument(metavar="QUESTION...", help="Each in quotes.")],
+    top: Annotated[int, typer.Option(min=1, metavar="N", help="How many of the likeliest answers to give.")] = 3,
+    look: Look = None,
+    decoder: Decoder = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Answer questions about images."""
+    files, is_one = _image_files(image), len(questions) == 1 and not image.is_dir()
+    if len(questions) > 1 and all(question.isascii() and " " not in question for question in questions):
+        raise FedaimError(f'The question came as separate words. Put it in quotes: "{" ".join(questions)}"')
+    from fedaim.clients.trained_model import answers
+
+    outputs, rows = answers(load_model(model, decoder=decoder), files, questions, top), []
+    for (file, question), output in zip(product(files, questions), outputs, strict=True):
+        likeliest = [{"answer": answer, "probability": chance} for answer, chance in output.likeliest.items()]
+        row = {"image": str(file), "question": question, "answer": output.text, "top": likeliest}
+        rows.append({**row, **_save_look(look, file, output.look)})
+        if not as_json:
+            listed = ", ".join(f"{answer} ({chance:.0%})" for answer, chance in output.likeliest.items())
+            say(listed if is_one else f"{file}: {question} {listed}")
+    if as_json:
+        print_json(rows[0] if is_one else rows)
 
 
 def _image_files(path: Path) -> list[Path]:
@@ -38,13 +80,16 @@ def _image_files(path: Path) -> list[Path]:
     return files
 
 
-def ask(model: ModelFolder, image: Path, question: str, as_json: JsonFlag = False) -> None:
-    """Answer a question about an image."""
-    answer = load_model(model).ask(image, question)
-    if as_json:
-        print_json({"image": str(image), "question": question, "answer": answer})
-    else:
-        say(answer)
+def _save_look(folder: Path | None, image: Path, draw: Callable[[], Image]) -> dict[str, str]:
+    """Under a name that no file has yet."""
+    if folder is None:
+        return {}
+    names = (folder / f"{image.stem[:100]}-look{f'-{n}' if n > 1 else ''}.png" for n in count(1))
+    path, content = next(name for name in names if not name.exists()), io.BytesIO()
+    draw().save(content, "PNG")
+    write_atomically(path, content.getvalue())
+    tell(f"Wrote {path}")
+    return {"look": str(path)}
 
 
 def evaluate(
@@ -55,15 +100,16 @@ def evaluate(
     shuffle_images: Annotated[
         bool, typer.Option("--shuffle-images", help="Give every sample another one's image, as a control.")
     ] = False,
-    follow_links: Annotated[bool, typer.Option("--follow-links", help="Allow links out of --images.")] = False,
+    follow_links: FollowLinks = False,
     encoding: Encoding = "utf-8",
     columns: ColumnNames = None,
+    decoder: Decoder = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Predict for a test set, save a submission file, and score it if the set has references."""
-    from fedaim.clients.trained_model import evaluate as evaluate_model
+    from fedaim.clients.evaluation import evaluate as evaluate_model
 
-    loaded = load_model(model)
+    loaded = load_model(model, decoder=decoder)
     given = {"images": images, "test": test, "encoding": encoding, "follow_links": follow_links}
     data = check_settings(DataSettings, {**given, "task": loaded.task, "columns": column_names(columns)}, "options")
     print_scores(evaluate_model(loaded, data, out, shuffle_images), as_json)

@@ -1,4 +1,4 @@
-"""score."""
+"""score and fetch-spice."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fedaim.cli.console import print_scores
+from fedaim.cli.console import print_scores, say, tell
 from fedaim.cli.options import ColumnNames, Encoding, JsonFlag, column_names
 from fedaim.config import DataSettings
 from fedaim.config_file import check_settings
@@ -48,7 +48,7 @@ def score(
     if len(samples) < len(answered):
         log.warning("Only the %d of %d samples that have a prediction are scored.", len(samples), len(answered))
     scores = score_samples(data.task, samples, predictions, wanted)
-    values = {metric: value for metric, value in scores.values.items() if metric in wanted}
+    values = {metric: value for metric, value in scores.values.items() if not wanted or metric in wanted}
     if not values:
         raise FedaimError(" ".join(scores.notes) or f"{references}: has no question of that type.")
     for note in scores.notes:
@@ -62,4 +62,16 @@ def _choose_metrics(listed: str | None, known: tuple[str, ...]) -> list[str]:
     for name in names:
         if name not in by_name:
             raise FedaimError(f"--metrics: '{name}' is not a metric that fedaim computes. {suggest(name, known)}")
-    return [by_name[name] for name in names] or list(known)
+    return [by_name[name] for name in names]
+
+
+def fetch_spice(
+    source: Annotated[
+        str | None, typer.Option("--from", metavar="ZIP", help="CoreNLP 3.6's archive, on disk or at a mirror.")
+    ] = None,
+) -> None:
+    """Download the CoreNLP jars that SPICE needs (400 MB, GPL). Captions are then scored with SPICE too."""
+    from fedaim.eval.spice import ARCHIVE, fetch_jars
+
+    tell(f"Reading {source or ARCHIVE}")
+    say(f"SPICE's jars are in {fetch_jars(source or ARCHIVE)}")

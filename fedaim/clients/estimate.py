@@ -6,7 +6,6 @@ from collections.abc import Mapping
 import torch
 
 from fedaim.aimnet.backbones import open_backbone
-from fedaim.aimnet.model import REGIONS
 from fedaim.aimnet.shared import InputShape, SharedEncoder
 from fedaim.clients.training import steps_per_round
 from fedaim.config import Agreement
@@ -14,6 +13,7 @@ from fedaim.data.feature_cache import FeatureCache
 from fedaim.data.samples import Dataset
 from fedaim.devices import pick_device
 from fedaim.errors import FedaimError
+from fedaim.regions import REGIONS
 
 # The default backbone stands in for any pretrained one.
 BACKBONE_FLOPS, FEATURE_WIDTH = 35e9, 768

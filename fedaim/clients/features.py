@@ -1,6 +1,7 @@
 """Joins a backbone to the feature cache and the concept list."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,10 @@ import torch
 from torch import Tensor
 
 from fedaim.aimnet.backbones import open_backbone
-from fedaim.config import FeatureSettings
+from fedaim.aimnet.pretrained import Pretrained
+from fedaim.clients.captioning.language_model import size_of
+from fedaim.clients.decoders import decoder_class
+from fedaim.config import FeatureSettings, Member
 from fedaim.data.feature_cache import FeatureCache
 from fedaim.data.samples import Dataset
 from fedaim.data.word_lists import read_concepts
@@ -16,14 +20,15 @@ from fedaim.errors import FedaimError
 
 
 @dataclass(frozen=True)
-class Concepts:
-    words: list[str]
+class FeatureFacts:
+    concepts: list[str]
     text_vectors: Tensor | None  # (words, feature width), if the backbone has a text side
     zero_shot: bool
+    labels: list[str] | None  # the detector's, if the features are regions with boxes
 
 
 class Features:
-    def __init__(self, settings: FeatureSettings) -> None:
+    def __init__(self, settings: FeatureSettings, members: Iterable[Member] = ()) -> None:
         self.backbone = open_backbone(settings)
         self.cache = FeatureCache(self.backbone)
         self._words = read_concepts(settings.concepts)
@@ -33,13 +38,26 @@ class Features:
                 f"features.detector: {settings.backbone} has no text side to score words with. "
                 'Set it to "mil", or choose a backbone such as SigLIP.'
             )
+        for member in members:
+            self._check_suits(member)
 
-    def prepare(self, dataset: Dataset) -> Concepts:
+    def _check_suits(self, member: Member) -> None:
+        """What can be known of a decoder before the long step."""
+        decoder_class(member.decoder, member.task)
+        if member.language_model:
+            size_of(Pretrained(member.language_model, "language_model"))
+        if member.decoder == "nbt" and self.backbone.labels is None:
+            raise FedaimError(
+                f"{member.name}: nbt points at detected objects, and features.backbone gives a grid. "
+                'Set it to a detector, such as "facebook/detr-resnet-50", or choose another decoder.'
+            )
+
+    def prepare(self, dataset: Dataset) -> FeatureFacts:
         """The long step: extract whatever the cache lacks."""
-        concepts = Concepts(self._words, self._text_vectors(), self._zero_shot)
+        facts = FeatureFacts(self._words, self._text_vectors(), self._zero_shot, self.backbone.labels)
         self.cache.fill(dataset)
         self.backbone.unload()
-        return concepts
+        return facts
 
     def _text_vectors(self) -> Tensor | None:
         if not self.backbone.has_text_side:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from fedaim.clients.batches import Batches
+from fedaim.clients.captioning.pointing import PointingCaptioner
 from fedaim.clients.model_folder import save_model
 from fedaim.clients.scoring import score, validation_score, write_predictions
 from fedaim.clients.site_model import SiteModel
@@ -16,8 +17,9 @@ from fedaim.config import SPLITS, Member, Plan
 from fedaim.data.feature_cache import FeatureCache
 from fedaim.data.images import load_image
 from fedaim.data.samples import Dataset
+from fedaim.eval.captions import usual_metrics
 from fedaim.eval.results import ClientResult, Example, RoundRecord
-from fedaim.eval.scores import CAPTION_METRICS
+from fedaim.eval.scores import SLOW_METRICS
 from fedaim.protocol import Arrays
 from fedaim.run_folder import RunFolder
 
@@ -39,6 +41,7 @@ class Learner:
         self.validation = Batches.of(dataset, "val", cache).spread(VALIDATION_IMAGES)
         self.rounds: list[RoundRecord] = []
         self.best: Arrays = {}
+        self.self_critical: list[RoundRecord] = []  # that stage's rounds, if `best` came from it
 
     @property
     def best_round(self) -> int | None:
@@ -65,17 +68,22 @@ class Learner:
     def restore(self, record: list[dict[str, Any]], best: Arrays) -> None:
         self.rounds, self.best = [RoundRecord(**values) for values in record], best
 
-    def finish(self, folder: RunFolder, notes: Sequence[str] = ()) -> ClientResult:
-        """Save the best model, then its test predictions, and only then score them."""
-        name, task = self.member.name, self.member.task
+    def load_best(self) -> float:
+        """Put the best weights into the model, and return their validation score."""
         if self.rounds[-1].val is None:  # the site missed the last round
             self._validate(self.rounds[-1])
         load_weights_into(self.model, self.best)
+        return max(record.val for record in self.rounds if record.val is not None)
+
+    def finish(self, folder: RunFolder, notes: Sequence[str] = ()) -> ClientResult:
+        """Save the best model, then its test predictions, and only then score them."""
+        name, task = self.member.name, self.member.task
+        self.load_best()
         save_model(folder.model(name), self.model, self.plan.features, self.cache.extractor.key)
         test = Batches.of(self.dataset, "test", self.cache)
         predictions = test.predict(self.model)
         write_predictions(folder.model(name) / "predictions.json", task, test.samples, predictions)
-        metrics = [metric for metric in CAPTION_METRICS if self.plan.meteor or metric != "METEOR"]
+        metrics = [metric for metric in usual_metrics() if self.plan.meteor or metric not in SLOW_METRICS]
         scores = score(task, test.samples, predictions, metrics)
         each = iter(scores.each)
         result = ClientResult(
@@ -85,6 +93,7 @@ class Learner:
             images={split: len(self.dataset.images(split)) for split in SPLITS},
             test=scores.values,
             rounds=self.rounds,
+            self_critical=self.self_critical,
             best_round=self.best_round,
             notes=[*scores.notes, *notes],
             skipped=[f"{skip.item} {skip.reason}" for skip in self.dataset.skipped],
@@ -96,9 +105,12 @@ class Learner:
 
     @torch.inference_mode()
     def _examples(self, shown: Batches) -> list[Example]:
-        concepts = self.model.top_concepts(shown.features().to(self.model.feature_mean.device))
+        features = shown.features().to(self.model.feature_mean.device)
+        concepts = self.model.top_concepts(features)
         # A different question of each image, so that the examples do not all look alike.
         shown = Batches(self.cache, shown.digests, [[g[i % len(g)]] for i, g in enumerate(shown.groups)])
+        predictions = shown.predict(self.model)
+        pointers = self.model.pointers(features, predictions) if isinstance(self.model, PointingCaptioner) else None
         return [
             Example(
                 image=sample.image,
@@ -107,8 +119,9 @@ class Learner:
                 question=sample.question,
                 prediction=prediction,
                 references=list(dict.fromkeys(sample.references))[:5],
+                pointers=pointers[i] if pointers else [],
             )
-            for sample, words, prediction in zip(shown.samples, concepts, shown.predict(self.model), strict=True)
+            for i, (sample, words, prediction) in enumerate(zip(shown.samples, concepts, predictions, strict=True))
         ]
 
     def _thumbnail(self, image: str) -> str:

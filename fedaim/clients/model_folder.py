@@ -7,9 +7,9 @@ from safetensors.torch import save
 
 from fedaim.aimnet.shared import SharedEncoder
 from fedaim.aimnet.weight_files import load_weights
-from fedaim.clients.building import model_for
+from fedaim.clients.decoders import model_for
 from fedaim.clients.site_model import ModelSpec, SiteModel
-from fedaim.config import FeatureSettings
+from fedaim.config import FeatureSettings, is_own_decoder
 from fedaim.errors import FedaimError
 from fedaim.storage import read_versioned_json, write_atomically, write_json
 
@@ -23,14 +23,14 @@ def save_model(folder: Path, model: SiteModel, features: FeatureSettings, backbo
         folder / "model.json",
         {
             "format": FORMAT,
-            "features": features.model_dump(mode="json", include={"backbone", "weights", "grid"}),
+            "features": features.model_dump(mode="json", include={"backbone", "weights", "grid", "side"}),
             "backbone_key": backbone_key,
             **model.spec.model_dump(mode="json"),
         },
     )
 
 
-def read_model(folder: Path) -> tuple[SiteModel, FeatureSettings, str]:
+def read_model(folder: Path, decoder: str | None = None) -> tuple[SiteModel, FeatureSettings, str]:
     """The model, its backbone's settings, and the key of the weights that it was trained on."""
     if not (folder / "model.json").is_file():
         found = sorted(path.parent for path in folder.glob("clients/*/model.json"))
@@ -39,6 +39,11 @@ def read_model(folder: Path) -> tuple[SiteModel, FeatureSettings, str]:
     stored = read_versioned_json(folder / "model.json", FORMAT)
     try:
         spec = ModelSpec.model_validate(stored)
+        if is_own_decoder(spec.decoder) and spec.decoder != decoder:
+            raise FedaimError(
+                f"{folder}: needs the class '{spec.decoder}', and importing it runs its code. If you trust it, "
+                "give that name in --decoder (in Python, `decoder`)."
+            )
         features = FeatureSettings.model_validate(stored["features"], context={"folder": folder.absolute()})
         model = model_for(spec, SharedEncoder(spec.settings, spec.shape))
         model.load_state_dict(load_weights(folder / "model.safetensors"))

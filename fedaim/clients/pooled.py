@@ -6,6 +6,7 @@ from statistics import fmean
 
 from fedaim.clients.batches import Batches
 from fedaim.clients.building import new_model
+from fedaim.clients.captioning.self_critical import train_self_critically
 from fedaim.clients.features import Features
 from fedaim.clients.learner import Learner, load_weights_into, weights_of
 from fedaim.clients.site_model import SiteModel
@@ -13,6 +14,7 @@ from fedaim.clients.training import Trainer, steps_per_round
 from fedaim.config import Agreement, Member
 from fedaim.data.samples import Dataset
 from fedaim.eval.results import ClientResult
+from fedaim.protocol import TASK_PREFIXES
 from fedaim.run_folder import RunFolder
 from fedaim.tensor_files import load_checkpoint, save_checkpoint
 from fedaim.terminal import log
@@ -40,15 +42,21 @@ def train_pooled(plan: Agreement, datasets: Mapping[str, Dataset], folder: RunFo
             parts |= {f"model/{key}": weights_of(trainer.model), f"optimiser/{key}": trainer.state()}
         save_checkpoint(path, parts, {"rounds": {name: learner.record() for name, learner in learners.items()}})
         log.info("Round %d/%d", number, plan.rounds)
-    return [learner.finish(folder) for learner in learners.values()]
+    results = []
+    for name, learner in learners.items():
+        (batches,) = (trainer.batches for trainer in trainers.values() if trainer.model is learner.model)
+        notes = train_self_critically(learner, batches, folder.self_critical_checkpoint(name))
+        results.append(learner.finish(folder, notes))
+    return results
 
 
 def _build(plan: Agreement, datasets: Mapping[str, Dataset]) -> tuple[dict[str, Trainer], dict[str, Learner]]:
-    features = Features(plan.features)
+    features = Features(plan.features, plan.clients)
     teams: dict[str, list[Member]] = {}
     for member in plan.clients:
-        teams.setdefault(f"{member.task}-{member.decoder}", []).append(member)
-        concepts = features.prepare(datasets[member.name])
+        team = f"{member.task}-{member.decoder}" + (f"-{member.language_model}" if member.language_model else "")
+        teams.setdefault(team, []).append(member)
+        facts = features.prepare(datasets[member.name])
     trainers: dict[str, Trainer] = {}
     learners: dict[str, Learner] = {}
     for key, members in teams.items():
@@ -56,7 +64,7 @@ def _build(plan: Agreement, datasets: Mapping[str, Dataset]) -> tuple[dict[str, 
         digests, groups = [d for part in parts for d in part.digests], [g for part in parts for g in part.groups]
         train = Batches(features.cache, digests, groups)
         # With the text pooled there is no need for the public vocabulary.
-        model = new_model(plan, members[0].model_copy(update={"share_decoder": False}), train, concepts)
+        model = new_model(plan, members[0].model_copy(update={"share_decoder": False}), train, facts)
         for earlier in trainers.values():
             _tie(model, earlier.model)
         trainers[key] = Trainer(key, plan, model, train)
@@ -66,8 +74,8 @@ def _build(plan: Agreement, datasets: Mapping[str, Dataset]) -> tuple[dict[str, 
 
 
 def _tie(model: SiteModel, other: SiteModel) -> None:
-    """Make both use one aimNet and detector, and one mapping if they have one task."""
+    """Make both use one aimNet and detector, and one mapping and adapter if they have one task."""
     for name, parameter in other.shared.named_parameters():
-        if model.spec.task == other.spec.task or not name.startswith("aimnet.mapping."):
+        if model.spec.task == other.spec.task or not name.startswith(TASK_PREFIXES):
             owner, _, attribute = name.rpartition(".")
             setattr(model.shared.get_submodule(owner), attribute, parameter)

@@ -6,7 +6,7 @@ from pathlib import Path
 from fedaim.config import Task
 from fedaim.data.samples import Sample
 from fedaim.eval.captions import score_captions
-from fedaim.eval.scores import CAPTION_METRICS, MAIN_METRIC, Scores
+from fedaim.eval.scores import MAIN_METRIC, Scores
 from fedaim.eval.vqa import score_answers
 from fedaim.storage import write_json
 
@@ -15,7 +15,7 @@ def score(
     task: Task,
     samples: Sequence[Sample],
     predictions: Sequence[str],
-    metrics: Sequence[str] = CAPTION_METRICS,
+    metrics: Sequence[str] | None = None,
     exact: bool = True,
 ) -> Scores:
     references = [sample.references for sample in samples]

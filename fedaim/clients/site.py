@@ -10,6 +10,7 @@ from torch import nn
 
 from fedaim.clients.batches import Batches
 from fedaim.clients.building import new_model
+from fedaim.clients.captioning.self_critical import train_self_critically
 from fedaim.clients.features import Features
 from fedaim.clients.learner import Learner, load_weights_into, weights_of
 from fedaim.clients.overlap import OverlapCheck
@@ -29,9 +30,9 @@ class Site:
         self, agreement: Agreement, member: Member, dataset: Dataset, features: Features, folder: RunFolder
     ) -> None:
         self.agreement, self.member, self.dataset, self.folder = agreement, member, dataset, folder
-        concepts = features.prepare(dataset)
+        facts = features.prepare(dataset)
         train = Batches.of(dataset, "train", features.cache)
-        model = new_model(agreement, member, train, concepts)
+        model = new_model(agreement, member, train, facts)
         self.trainer = Trainer(member.name, agreement, model, train)
         self.learner = Learner(agreement, member, model, dataset, features.cache)
         # The allow-list: parameters only, so the site's statistics (buffers) are never among them.
@@ -105,8 +106,13 @@ class Site:
         if not self.learner.rounds:
             raise Refusal(OUT_OF_TURN, "The run ended before this site had trained.")
         path = self.folder.result(self.member.name)
-        result = ClientResult.load(path) if path.exists() else self.learner.finish(self.folder, self._privacy_notes())
+        result = ClientResult.load(path) if path.exists() else self._last_stage()
         return Reply(numbers=self._unless_noised({**result.test, "best_round": result.best_round}))
+
+    def _last_stage(self) -> ClientResult:
+        checkpoint = self.folder.self_critical_checkpoint(self.member.name)
+        notes = train_self_critically(self.learner, self.trainer.batches, checkpoint)
+        return self.learner.finish(self.folder, [*notes, *self._privacy_notes()])
 
     def _privacy_notes(self) -> list[str]:
         privacy = self.agreement.privacy

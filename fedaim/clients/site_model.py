@@ -2,23 +2,35 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fedaim.aimnet.concepts import MultipleInstanceDetector, ZeroShotDetector, public_vectors
-from fedaim.aimnet.model import REGIONS
+from fedaim.aimnet.concepts import (
+    MultipleInstanceDetector,
+    ZeroShotDetector,
+    public_meanings,
+    public_vectors,
+    seeded_vectors,
+)
 from fedaim.aimnet.shared import InputShape, SharedEncoder
 from fedaim.clients.vocabulary import ConceptIndex, Vocabulary
 from fedaim.config import ModelSettings, Task
 from fedaim.data.samples import Sample
+from fedaim.regions import BOX, REGIONS
 
 MAX_LENGTH = 100  # words of a text that a model reads or writes
 # The samples of each image in a batch.
 Groups = Sequence[Sequence[Sample]]
+
+
+class LanguageModelSize(BaseModel):
+    width: int
+    heads: int
+    layers: int
 
 
 class ModelSpec(BaseModel):
@@ -33,14 +45,26 @@ class ModelSpec(BaseModel):
     answers: list[str] = []
     max_length: int
     beam_size: int
+    labels: list[str] | None = None  # the detector's, if the features are regions with boxes
+    object_names: list[tuple[str, str]] = []  # what a captioner may call a region: singular and plural
+    language_model: LanguageModelSize | None = None
 
 
 @dataclass
 class Encoded:
     memory: Tensor  # (B, 36, width), aimNet's output
+    word_vectors: Tensor  # (words and concepts, width)
+    regions: Tensor | None  # (B, 36, 6), the columns of `fedaim.regions`, if there are boxes
     scores: Tensor | None = None  # (B, concepts), the detector's own
     evidence: Tensor | None = None  # (B, concepts + 1), how far above usual; the last is 0, for other words
     top: Tensor | None = None  # (B, 36), the concepts that aimNet was given
+
+    def embed(self, ids: Tensor) -> Tensor:
+        return _embed(ids, self.word_vectors)
+
+    def of(self, images: Tensor) -> "Encoded":
+        parts = {name: part for name, part in vars(self).items() if part is not None and name != "word_vectors"}
+        return replace(self, **{name: part.index_select(0, images) for name, part in parts.items()})
 
 
 class SiteModel(nn.Module, ABC):
@@ -48,6 +72,7 @@ class SiteModel(nn.Module, ABC):
     feature_scale: Tensor
     usual_scores: Tensor
     concept_rows: Tensor
+    row_concepts: Tensor
 
     def __init__(self, spec: ModelSpec, shared: SharedEncoder) -> None:
         super().__init__()
@@ -59,8 +84,11 @@ class SiteModel(nn.Module, ABC):
             row = self.vocabulary.find(word)
             rows.append(size if row is None else row)
             size += row is None
-        self.embedding = nn.Embedding(size, spec.settings.width)
-        nn.init.normal_(self.embedding.weight, std=spec.settings.width**-0.5)
+        self.embedding = nn.Parameter(torch.zeros(size, spec.settings.width))
+        # The concept that each row is a form of, as a column of `Encoded.evidence`.
+        related = F.pad(self.concepts_of(self.vocabulary.words), (0, size - len(self.vocabulary)))
+        related[rows] = torch.arange(len(rows))
+        self.register_buffer("row_concepts", related, persistent=False)
         self.register_buffer("concept_rows", torch.tensor(rows), persistent=False)
         self.register_buffer("feature_mean", torch.zeros(2, spec.shape.feature_width))  # whole, cells
         self.register_buffer("feature_scale", torch.ones(2, spec.shape.feature_width))
@@ -69,12 +97,14 @@ class SiteModel(nn.Module, ABC):
     @torch.no_grad()
     def start_from(self, text_vectors: Tensor | None, features: Tensor) -> None:
         """Set the public word vectors, and the site's own statistics from some of its training images."""
-        public = public_vectors(self.spec.concepts, text_vectors, self.spec.settings.width)
-        related = self.concepts_of(self.vocabulary.words)
+        width, related, weight = self.spec.settings.width, self.row_concepts, self.embedding
+        public = public_vectors(self.spec.concepts, text_vectors, width)
+        self.shared.adapter.meanings.copy_(public_meanings(self.spec.concepts, text_vectors, width))
+        weight[: len(self.vocabulary)] = seeded_vectors(self.vocabulary.words, width)
         inflected = (related < len(public)).nonzero()[:, 0]
-        weight = self.embedding.weight
         weight[inflected] = 0.8 * public[related[inflected]] + 0.6 * weight[inflected]
         weight[self.concept_rows] = public
+        features = features[..., : self.spec.shape.feature_width]
         for row, part in enumerate((features[:, 0], features[:, 1:].flatten(0, 1))):
             variance, self.feature_mean[row] = torch.var_mean(part, dim=0, correction=0)
             self.feature_scale[row] = (variance + 0.1 * variance.mean() + 1e-6).rsqrt()
@@ -87,24 +117,27 @@ class SiteModel(nn.Module, ABC):
         none = [len(self.spec.concepts)]
         return torch.tensor([(self.concept_index.find_all(text) or none)[-1] for text in texts])
 
-    def embed(self, ids: Tensor) -> Tensor:
-        return self.embedding(ids) * self.spec.settings.width**0.5
+    def rate_of(self, parameter: str) -> float:
+        """The multiple of the learning rate that a parameter trains at."""
+        return 1.0
 
     def encode(self, features: Tensor) -> Encoded:
         """features: (B, 1 + cells, F), as cached."""
-        scaled = features.to(torch.float32, copy=True)
-        for row, part in enumerate((scaled[:, :1], scaled[:, 1:])):
-            part.sub_(self.feature_mean[row]).mul_(self.feature_scale[row])
+        regions = None if self.spec.labels is None else features[:, 1:, BOX.start :].float()
+        vectors = self.embedding + self.shared.adapter().index_select(0, self.row_concepts)
+        scaled = features[..., : self.spec.shape.feature_width].to(torch.float32, copy=True)  # all but a label
+        for row, part in enumerate((slice(1), slice(1, None))):
+            scaled[:, part].sub_(self.feature_mean[row]).mul_(self.feature_scale[row])
         detector = self.shared.detector
         if detector is None:
-            return Encoded(self.shared.aimnet(scaled, None))
+            return Encoded(self.shared.aimnet(scaled, None), vectors, regions)
         scores = detector(features[:, 0].float() if self.spec.shape.zero_shot else scaled[:, 1:])
         evidence = _standardised(scores.detach()) - self.usual_scores
         # Some words score high on any image, and some are simply common: take off half of the usual score.
         ranking = (evidence + self.usual_scores / 2).argsort(dim=1, descending=True, stable=True)
-        top = ranking[:, torch.arange(REGIONS) % ranking.shape[1]]  # a short list repeats
-        memory = self.shared.aimnet(scaled, self.embed(self.concept_rows[top]))
-        return Encoded(memory, scores, F.pad(evidence, (0, 1)), top)
+        top = ranking[:, torch.arange(REGIONS, device=ranking.device) % ranking.shape[1]]  # a short list repeats
+        memory = self.shared.aimnet(scaled, _embed(self.concept_rows[top], vectors))
+        return Encoded(memory, vectors, regions, scores, F.pad(evidence, (0, 1)), top)
 
     def loss(self, features: Tensor, groups: Groups) -> Tensor:
         encoded = self.encode(features)
@@ -133,6 +166,10 @@ class SiteModel(nn.Module, ABC):
     @abstractmethod
     def predict(self, features: Tensor, groups: Groups, quick: bool = False) -> list[str]:
         """One text for each sample, in order. `quick` trades a little quality for speed."""
+
+
+def _embed(ids: Tensor, vectors: Tensor) -> Tensor:
+    return F.embedding(ids, vectors) * vectors.shape[1] ** 0.5
 
 
 def _standardised(scores: Tensor) -> Tensor:

@@ -1,27 +1,26 @@
 """Using a trained model."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import product
 from os import PathLike
 from pathlib import Path
 
-import numpy as np
 import torch
 from PIL.Image import Image
+from torch import Tensor
 
 from fedaim.aimnet.backbones import open_backbone
-from fedaim.clients.batches import Batches
+from fedaim.clients.attention_picture import spotlight
 from fedaim.clients.model_folder import read_model
-from fedaim.clients.scoring import score, write_predictions
-from fedaim.config import DataSettings, Task
-from fedaim.data.dataset import load_test_set, log_skipped
-from fedaim.data.feature_cache import FeatureCache
+from fedaim.clients.vqa.answerer import Answerer
+from fedaim.config import Task
 from fedaim.data.images import load_image, upright_rgb
 from fedaim.data.limits import MAX_TEXT_LENGTH
 from fedaim.data.samples import Sample
 from fedaim.devices import autocast, pick_device
 from fedaim.errors import FedaimError
-from fedaim.storage import write_json
 from fedaim.terminal import in_batches, log
 
 Picture = str | PathLike[str] | Image
@@ -30,9 +29,9 @@ Picture = str | PathLike[str] | Image
 class Model:
     """One client's trained model. Get one from `fedaim.load_model`."""
 
-    def __init__(self, folder: str | PathLike[str]) -> None:
+    def __init__(self, folder: str | PathLike[str], decoder: str | None = None) -> None:
         self._folder, self._device = Path(folder), pick_device()
-        model, features, trained_on = read_model(self._folder)
+        model, features, trained_on = read_model(self._folder, decoder)
         self._model, self._backbone = model.to(self._device), open_backbone(features)
         if self._backbone.key != trained_on:
             log.warning("%s: was trained on the backbone %s, not %s.", folder, trained_on, self._backbone.key)
@@ -48,44 +47,61 @@ class Model:
 
     def caption_all(self, images: Sequence[Picture]) -> list[str]:
         """Describe many images, in batches."""
-        self._require("captioning", "answers questions. Use ask")
-        batches = in_batches(images, self._backbone.batch_size, "Captioning")
-        return [caption for batch in batches for caption in self._predict(batch)]
+        return [output.text for output in captions(self, images)]
 
     def ask(self, image: Picture, question: str) -> str:
         """Answer a question about an image."""
-        self._require("vqa", "writes captions. Use caption")
-        if not 0 < len(question.strip()) <= MAX_TEXT_LENGTH:
-            raise FedaimError(f"The question must have from 1 to {MAX_TEXT_LENGTH:,} characters.")
-        return self._predict([image], question)[0]
+        return next(answers(self, [image], [question])).text
 
-    def _require(self, task: Task, otherwise: str) -> None:
-        if self.task != task:
-            raise FedaimError(f"{self._folder}: this model {otherwise}, or name a {task} client's folder.")
+    def ask_all(
+        self, images: Sequence[Picture], questions: Sequence[str], top: int = 5
+    ) -> list[list[dict[str, float]]]:
+        """Ask every question of every image: result[image][question] maps the likeliest answers to probabilities."""
+        found = [output.likeliest for output in answers(self, images, questions, top)]
+        return [found[i * len(questions) : (i + 1) * len(questions)] for i in range(len(images))]
 
-    @torch.inference_mode()
-    def _predict(self, images: Sequence[Picture], question: str = "") -> list[str]:
-        pictures = [upright_rgb(i) if isinstance(i, Image) else load_image(Path(i)) for i in images]
-        features = torch.from_numpy(self._backbone.extract(pictures)).to(self._device)
-        with autocast(self._device):
-            return self._model.predict(features, [[Sample(0, "", question=question)]] * len(images))
+    def look(self, image: Picture, question: str | None = None) -> Image:
+        """The image, darkened wherever it gave no support to the model's caption, or its answer to `question`."""
+        return next(captions(self, [image]) if question is None else answers(self, [image], [question])).look()
+
+    def _extracted(self, images: Sequence[Picture], doing: str) -> Iterator[tuple[list[Image], Tensor]]:
+        for batch in in_batches(images, self._backbone.batch_size, doing):
+            pictures = [upright_rgb(i) if isinstance(i, Image) else load_image(Path(i)) for i in batch]
+            yield pictures, torch.from_numpy(self._backbone.extract(pictures)).to(self._device)
 
 
-def evaluate(model: Model, data: DataSettings, out: Path, shuffle_images: bool = False) -> dict[str, float]:
-    """Write predictions.json and scores.json for `data.test`. Shuffling shows what the images are worth."""
-    dataset = load_test_set(data)
-    log_skipped(data.test[0].name, dataset.skipped)
-    cache = FeatureCache(model._backbone)
-    cache.fill(dataset)
-    test = Batches.of(dataset, "test", cache)
-    if shuffle_images:
-        order = np.random.default_rng(0).permutation(len(test))
-        other = dict(zip(order, np.roll(order, 1), strict=True))  # a cycle: no image keeps its place
-        test = replace(test, digests=[test.digests[other[i]] for i in range(len(test))])
-    predictions = test.predict(model._model)
-    write_predictions(out / "predictions.json", model.task, test.samples, predictions)
-    scores = score(model.task, test.samples, predictions)
-    for note in scores.notes:
-        log.warning("%s", note)
-    write_json(out / "scores.json", scores.values)
-    return scores.values
+@dataclass
+class Output:
+    text: str
+    look: Callable[[], Image]
+    likeliest: dict[str, float] = field(default_factory=dict)
+
+
+def captions(model: Model, images: Sequence[Picture]) -> Iterator[Output]:
+    network = model._model
+    if model.task != "captioning":
+        raise FedaimError(f"{model._folder}: this model answers questions. Use ask, or name a captioning client.")
+    for pictures, features in model._extracted(images, "Captioning"):
+        with torch.no_grad(), autocast(model._device):
+            texts = network.predict(features, [])
+        for picture, row, text in zip(pictures, features, texts, strict=True):
+            yield Output(text, partial(spotlight, picture, network, row, Sample(0, "", (text,))))
+
+
+def answers(model: Model, images: Sequence[Picture], questions: Sequence[str], top: int = 1) -> Iterator[Output]:
+    """For each image in turn, one for each question."""
+    network = model._model
+    if not isinstance(network, Answerer):
+        raise FedaimError(f"{model._folder}: this model writes captions. Use caption, or name a vqa client.")
+    if isinstance(questions, str) or not questions or top < 1:
+        raise FedaimError("Give a list of one or more questions, and ask for one answer or more.")
+    if not all(0 < len(question.strip()) <= MAX_TEXT_LENGTH for question in questions):
+        raise FedaimError(f"The question must have from 1 to {MAX_TEXT_LENGTH:,} characters.")
+    for pictures, features in model._extracted(images, "Answering"):
+        with torch.no_grad(), autocast(model._device):
+            every = network.logits(network.encode(features), [questions] * len(pictures)).softmax(-1)
+        chances, order = (part[:, :top].tolist() for part in every.sort(descending=True, stable=True))
+        for i, ((picture, row), question) in enumerate(product(zip(pictures, features, strict=True), questions)):
+            likeliest = {network.spec.answers[j]: chance for j, chance in zip(order[i], chances[i], strict=True)}
+            said = Sample(0, "", (next(iter(likeliest)),), question)
+            yield Output(said.references[0], partial(spotlight, picture, network, row, said), likeliest)

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fedaim.clients.batches import Batches
-from fedaim.clients.site_model import SiteModel
+from fedaim.clients.site_model import Groups, SiteModel
 from fedaim.config import Plan
 from fedaim.devices import autocast, pick_device
 from fedaim.errors import FedaimError
@@ -17,6 +18,7 @@ from fedaim.protocol import Arrays
 
 MIN_STEPS = 8
 ROUNDS_PER_EPOCH = 4
+WEIGHT_DECAY = 0.1
 WARM_UP = 0.05  # share of all steps
 
 
@@ -30,17 +32,18 @@ class Trainer:
         self.device = pick_device()
         self.model = model.to(self.device)
         self.steps = steps_per_round(plan, len(batches))
+        self.proximal = plan.strategy.proximal if plan.strategy.name == "fedprox" else 0
         self._seed = int.from_bytes(hashlib.sha256(f"{plan.seed} {name}".encode()).digest()[:6])
         # Mamba's A_log is a table of decay rates, not a weight matrix.
-        decays = {p: p.ndim > 1 and not name.endswith("A_log") for name, p in model.named_parameters()}
-        self.optimiser = torch.optim.AdamW(
-            [
-                {"params": [p for p in decays if decays[p]], "weight_decay": 0.1},
-                {"params": [p for p in decays if not decays[p]], "weight_decay": 0.0},
-            ],
-            betas=(0.9, 0.98),
-            fused=True,
-        )
+        alike = defaultdict(list)
+        for key, parameter in model.named_parameters():
+            decay = WEIGHT_DECAY if parameter.ndim > 1 and not key.endswith("A_log") else 0.0
+            alike[decay, model.rate_of(key)].append(parameter)
+        groups = [{"params": members, "weight_decay": decay, "rate": rate} for (decay, rate), members in alike.items()]
+        self.optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
+
+    def loss(self, features: Tensor, groups: Groups) -> Tensor:
+        return self.model.loss(features, groups)
 
     def run_round(self, number: int) -> float:
         """Train for one round, counted from 1, and return the mean loss."""
@@ -54,20 +57,19 @@ class Trainer:
         torch.manual_seed(self._seed + number)
         first = (number - 1) * self.steps
         batches = self.batches.shuffled(self.plan.training.batch_size, self._seed, first)
-        is_proximal = self.plan.strategy.name == "fedprox"
-        anchors = [(p, p.detach().clone()) for p in self.model.shared.parameters()] if is_proximal else []
+        anchors = [(p, p.detach().clone()) for p in self.model.shared.parameters()] if self.proximal else []
         for step, (features, groups) in enumerate(islice(batches, self.steps), first):
             self.model.train()
             self.optimiser.zero_grad()
             with autocast(self.device):
-                loss = self.model.loss(features.to(self.device), groups)
+                loss = self.loss(features.to(self.device), groups)
             loss.backward()
             for parameter, anchor in anchors:
                 if parameter.grad is not None:
-                    parameter.grad.add_(parameter.detach() - anchor, alpha=self.plan.strategy.proximal)
+                    parameter.grad.add_(parameter.detach() - anchor, alpha=self.proximal)
             torch.nn.utils.clip_grad_norm_(self.model.parameters(), 1.0, foreach=True)
             for group in self.optimiser.param_groups:
-                group["lr"] = self._learning_rate(step)
+                group["lr"] = group["rate"] * self._learning_rate(step)
             self.optimiser.step()
             yield loss.detach()
 

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from fedaim.config import SPLITS, DataSettings, Split
+from fedaim.data.boxes import read_boxes
 from fedaim.data.image_folder import ImageFolder
 from fedaim.data.images import UnreadableImage, file_digest, load_image
 from fedaim.data.readers import Reader
@@ -35,6 +36,8 @@ def load_dataset(settings: DataSettings) -> Dataset:
                 f"{source}: has no {'answers' if settings.task == 'vqa' else 'captions'} for {split}. Name "
                 'their column in `columns`, or list both VQA files: ["questions.json", "annotations.json"].'
             )
+    for file in settings.boxes:
+        dataset.splits["train"] = loader.add_boxes(file, dataset.splits["train"])
     return dataset
 
 
@@ -90,6 +93,13 @@ class _Loader:
             Skipped(image, f"is in {files[0].name} but has no text") for image in images if image not in groups
         ]
         return [sample for image in images for sample in groups.get(image, ())]
+
+    def add_boxes(self, file: Path, samples: list[Sample]) -> list[Sample]:
+        locate = self._locator(file)
+        boxes = {locate(image): found for image, found in read_boxes(file, self.reader.encoding).items()}
+        if not any(sample.image in boxes for sample in samples):
+            log.warning("%s: has no box in any training image.", file)
+        return [replace(sample, objects=(*sample.objects, *boxes.get(sample.image, ()))) for sample in samples]
 
     def _locator(self, source: Path) -> Callable[[str], str]:
         @cache

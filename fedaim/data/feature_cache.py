@@ -5,6 +5,8 @@ Files appear by rename, so any number of runs may share the cache or be killed w
 
 import io
 from collections.abc import Sequence
+from concurrent.futures import Executor
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
 
@@ -26,11 +28,13 @@ class Extractor(Protocol):
     def extract(self, images: Sequence[Image]) -> np.ndarray:
         """(images, 1 + cells, width): the whole image, then the grid's cells row by row."""
 
+    def workers(self) -> AbstractContextManager[Executor]:
+        """Where `extract` may run for several batches at once."""
 
-class FeatureCache:
-    def __init__(self, extractor: Extractor) -> None:
-        self.extractor = extractor
-        self.folder = cache_folder() / f"features-v{FORMAT}" / extractor.key
+
+class FeatureStore:
+    def __init__(self, key: str) -> None:
+        self.folder = cache_folder() / f"features-v{FORMAT}" / key
 
     def path(self, digest: str) -> Path:
         return self.folder / digest[:2] / f"{digest}.npy"
@@ -42,14 +46,10 @@ class FeatureCache:
             return False
         return True
 
-    def fill(self, dataset: Dataset) -> None:
-        """Extract what is missing or damaged."""
-        files = {digest: dataset.folder / image for image, digest in dataset.digests.items()}
-        missing = [digest for digest in files if not self.holds(digest)]
-        for digests in in_batches(missing, self.extractor.batch_size, "Extracting features"):
-            features = self.extractor.extract([load_image(files[digest]) for digest in digests])
-            for digest, array in zip(digests, features, strict=True):
-                self.put(digest, array)
+    def width(self) -> int | None:
+        """Of the vectors stored so far."""
+        some = (path for path in self.folder.glob("*/*.npy") if self.holds(path.stem))
+        return next((np.load(path, mmap_mode="r").shape[-1] for path in some), None)
 
     def put(self, digest: str, features: np.ndarray) -> None:
         buffer = io.BytesIO()
@@ -59,3 +59,28 @@ class FeatureCache:
     def load(self, digests: Sequence[str]) -> np.ndarray:
         """Each file is mapped only while it is copied, so memory follows the batch, not the data set."""
         return np.stack([np.array(np.load(self.path(digest), mmap_mode="r")) for digest in digests])
+
+
+class FeatureCache(FeatureStore):
+    def __init__(self, extractor: Extractor) -> None:
+        super().__init__(extractor.key)
+        self.extractor = extractor
+
+    def fill(self, dataset: Dataset) -> None:
+        """Extract what is missing or damaged."""
+        files = {digest: dataset.folder / image for image, digest in dataset.digests.items()}
+        missing = [digest for digest in files if not self.holds(digest)]
+        size = self.extractor.batch_size
+        batches = [missing[start : start + size] for start in range(0, len(missing), size)]
+
+        def store(digests: list[str]) -> None:
+            features = self.extractor.extract([load_image(files[digest]) for digest in digests])
+            for digest, array in zip(digests, features, strict=True):
+                self.put(digest, array)
+
+        if batches:
+            store(batches[0])  # alone, as it loads the weights
+        with self.extractor.workers() as pool:
+            finished = pool.map(store, batches[1:])
+            for _ in in_batches(missing[size:], size, "Extracting features"):
+                next(finished)

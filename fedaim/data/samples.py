@@ -4,8 +4,14 @@ import hashlib
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from fedaim.config import Split
+
+
+class TrueBox(NamedTuple):
+    category: str
+    box: tuple[float, float, float, float]  # left, top, right, bottom, as shares of the image
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +24,7 @@ class Sample:
     question: str = ""
     answer_type: str = ""  # as the file gives it, if it does
     split: str = ""  # likewise
+    objects: tuple[TrueBox, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,5 +50,6 @@ class Dataset:
         digest = hashlib.sha256()
         for split, samples in self.splits.items():
             for s in samples:
-                digest.update(json.dumps([split, self.digests[s.image], s.question, s.references]).encode())
+                parts = [split, self.digests[s.image], s.question, s.references, *s.objects]
+                digest.update(json.dumps(parts).encode())
         return digest.hexdigest()

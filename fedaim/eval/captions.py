@@ -1,4 +1,4 @@
-"""BLEU, METEOR, ROUGE-L and CIDEr, as the COCO caption server computes them."""
+"""BLEU, METEOR, ROUGE-L, CIDEr and SPICE, as the COCO caption server computes them."""
 
 from collections.abc import Collection, Sequence
 from itertools import islice
@@ -7,19 +7,25 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
+from fedaim.eval import spice
 from fedaim.eval.java import JavaFailure, meteor_score, ptb_tokenize
 from fedaim.eval.scores import CAPTION_METRICS, Scores
 from fedaim.words import GLUE, space_characters, split_words
 
 
+def usual_metrics() -> list[str]:
+    """All of them, but SPICE only where the user has set it up."""
+    return [metric for metric in CAPTION_METRICS if metric != "SPICE" or spice.is_set_up()]
+
+
 def score_captions(
     references: Sequence[Sequence[str]],
     predictions: Sequence[str],
-    metrics: Collection[str] = CAPTION_METRICS,
+    metrics: Collection[str] | None = None,
     exact: bool = True,
 ) -> Scores:
     """Without `exact`, a simple tokenizer stands in for the one that needs Java."""
-    scores = Scores()
+    scores, metrics = Scores(), metrics or usual_metrics()
     texts = [*(text for texts in references for text in texts), *predictions]
     tokenised = iter(_tokenise(texts, exact, scores.notes))
     truth = {i: list(islice(tokenised, len(texts))) for i, texts in enumerate(references)}
@@ -27,11 +33,12 @@ def score_captions(
     values: dict[str, float] = {}
     if any(metric.startswith("BLEU") for metric in metrics):
         values |= zip(CAPTION_METRICS[:4], Bleu(4).compute_score(truth, guesses, verbose=0)[0], strict=True)
-    if "METEOR" in metrics:
+    for metric, scorer in (("METEOR", meteor_score), ("SPICE", spice.spice_score)):
         try:
-            values["METEOR"] = meteor_score(list(truth.values()), [guess for (guess,) in guesses.values()])
+            if metric in metrics:
+                values[metric] = scorer(list(truth.values()), [guess for (guess,) in guesses.values()])
         except JavaFailure as failure:
-            scores.notes.append(f"METEOR is missing: {failure}.")
+            scores.notes.append(f"{metric} is missing: {failure}.")
     if "ROUGE-L" in metrics:
         values["ROUGE-L"] = Rouge().compute_score(truth, guesses)[0]
     if "CIDEr" in metrics and sum(map(any, truth.values())) < 2:
@@ -39,7 +46,7 @@ def score_captions(
     elif "CIDEr" in metrics:
         values["CIDEr"], each = Cider().compute_score(truth, guesses)
         scores.each = (100 * each).tolist()
-    scores.values = {metric: 100 * float(value) for metric, value in values.items() if metric in metrics}
+    scores.values = {name: 100 * float(values[name]) for name in CAPTION_METRICS if name in values and name in metrics}
     return scores
 
 

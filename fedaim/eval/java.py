@@ -23,11 +23,12 @@ class JavaFailure(Exception):
 
 
 @contextmanager
-def _java(arguments: Sequence[str], texts: int) -> Iterator[subprocess.Popen[str]]:
+def run_java(arguments: Sequence[str], seconds: float) -> Iterator[subprocess.Popen[str]]:
+    """It gets `seconds` for its work. Raise ValueError inside the block for output that cannot be read."""
     if not (java := shutil.which("java")):
         raise JavaFailure("Java is not installed")
     fixed = ["-Duser.language=en", "-Duser.country=US", "-Dfile.encoding=UTF-8", "-Dstdout.encoding=UTF-8"]
-    limit = START_SECONDS + SECONDS_PER_TEXT * texts
+    limit = START_SECONDS + seconds
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+", errors="replace") as errors:
         process = subprocess.Popen(
             [java, *fixed, "-XX:+UseSerialGC", *arguments],
@@ -44,7 +45,9 @@ def _java(arguments: Sequence[str], texts: int) -> Iterator[subprocess.Popen[str
             yield process
         except (OSError, ValueError):
             errors.seek(0)
-            cause = errors.readline().strip() if timer.is_alive() else f"no answer in {limit:.0f} s"
+            lines = errors.read(1_000_000).strip().splitlines() or [""]
+            blamed = next((line for line in lines if "Exception" in line or "Error" in line), lines[0])
+            cause = blamed.strip() if timer.is_alive() else f"no answer in {limit:.0f} s"
             raise JavaFailure(f"Java failed ({cause or 'unexpected output'})") from None
         finally:
             timer.cancel()
@@ -57,7 +60,7 @@ def ptb_tokenize(texts: Sequence[str]) -> list[str]:
     """`texts` hold no line breaks."""
     jar = Path(ptbtokenizer.__file__).with_name(ptbtokenizer.STANFORD_CORENLP_3_4_1_JAR)
     arguments = ["-cp", str(jar), "edu.stanford.nlp.process.PTBTokenizer", "-preserveLines", "-lowerCase"]
-    with _java(arguments, len(texts)) as process:
+    with run_java(arguments, SECONDS_PER_TEXT * len(texts)) as process:
         lines = process.communicate("".join(f"{text}\n" for text in texts))[0].split("\n")[:-1]
         if len(lines) != len(texts):
             raise ValueError
@@ -68,7 +71,8 @@ def ptb_tokenize(texts: Sequence[str]) -> list[str]:
 def meteor_score(references: Sequence[Sequence[str]], predictions: Sequence[str]) -> float:
     """Texts are tokenised and hold no '|||', which separates them on the way to the jar."""
     jar = Path(meteor.__file__).with_name(meteor.METEOR_JAR)
-    with _java(["-Xmx2G", "-jar", str(jar), "-", "-", "-stdio", "-l", "en", "-norm"], len(predictions)) as process:
+    arguments = ["-Xmx2G", "-jar", str(jar), "-", "-", "-stdio", "-l", "en", "-norm"]
+    with run_java(arguments, SECONDS_PER_TEXT * len(predictions)) as process:
         assert process.stdin and process.stdout
         statistics = []
         for texts, prediction in zip(references, predictions, strict=True):

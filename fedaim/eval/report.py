@@ -73,5 +73,6 @@ def _curves(result: ClientResult) -> list[Any]:
     charts = (
         line_chart("Training loss", [(record.round, record.loss) for record in result.rounds]),
         line_chart(f"Validation {result.metric}", [(r.round, r.val) for r in result.rounds], result.best_round),
+        line_chart("Validation CIDEr, self-critical stage", [(r.round, r.val) for r in result.self_critical]),
     )
     return [chart for chart in charts if chart]

@@ -19,6 +19,11 @@ class RoundRecord(BaseModel):
     received: int = 0
 
 
+class Pointer(BaseModel):
+    word: str
+    box: tuple[float, float, float, float]  # left, top, right, bottom, as shares of the image
+
+
 class Example(BaseModel):
     image: str
     jpeg: str  # a thumbnail, in base64
@@ -26,6 +31,7 @@ class Example(BaseModel):
     question: str
     prediction: str
     references: list[str]
+    pointers: list[Pointer] = []
 
 
 class ClientResult(BaseModel):
@@ -37,6 +43,7 @@ class ClientResult(BaseModel):
     rounds: list[RoundRecord]
     best_round: int | None = None
     # The rest exists only where the client's data lives.
+    self_critical: list[RoundRecord] = []  # the rounds of that last stage, if its model was kept
     notes: list[str] = []
     skipped: list[str] = []
     examples: list[Example] = []

@@ -31,16 +31,19 @@ POLL_SECONDS, RETRY_SECONDS = 0.5, 2
 
 
 def take_part(kit: Kit, site_file: Path, out: Path, compare: bool) -> tuple[ClientResult, list[Comparison]]:
-    (agreement, settings), member, folder = load_site(kit, site_file), kit.member, RunFolder(out)
+    (agreement, member, settings), folder = load_site(kit, site_file), RunFolder(out)
     dataset = load_dataset(settings)
     log_skipped(member.name, dataset.skipped)
     if compare:
         check_comparable(member.name, dataset)
-    with folder.claim(identity("site", agreement, {member.name: dataset})):
+    own = member.model_dump(include={"decoder", "language_model"})
+    with folder.claim(identity("site", agreement, {member.name: dataset}) | own):
         is_finished = folder.result(member.name).exists()
         # Before the long extraction, if the server is up. A finished site has no need of it.
         if _server_is_up(kit) or not is_finished:
-            _answer_until_finished(kit, Site(agreement, member, dataset, Features(agreement.features), folder))
+            _answer_until_finished(
+                kit, Site(agreement, member, dataset, Features(agreement.features, [member]), folder)
+            )
         result, comparisons = ClientResult.load(folder.result(member.name)), []
         log_notes([result])
         if compare:

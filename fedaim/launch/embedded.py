@@ -32,7 +32,7 @@ def identity(kind: str, agreement: Agreement, datasets: Mapping[str, Dataset]) -
 
 def train_federated(agreement: Agreement, datasets: Mapping[str, Dataset], folder: RunFolder) -> list[ClientResult]:
     """Start, resume, or only read the results of a run that has finished."""
-    features = Features(agreement.features)
+    features = Features(agreement.features, agreement.clients)
     with folder.claim(identity("run", agreement, datasets)):
         paths = [folder.result(member.name) for member in agreement.clients]
         if not all(path.exists() for path in paths):

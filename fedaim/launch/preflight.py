@@ -33,7 +33,7 @@ def preflight(kit: Kit, site_file: Path, out: Path) -> list[tuple[str, str, str]
 
     @cache
     def dataset() -> Dataset:
-        return load_dataset(load_site(kit, site_file)[1])
+        return load_dataset(load_site(kit, site_file).data)
 
     @cache
     def about() -> dict[str, Any]:
@@ -64,7 +64,7 @@ def _describe(dataset: Dataset) -> str:
 
 
 def _check_disk(kit: Kit, site_file: Path, dataset: Dataset, out: Path) -> str:
-    alone = load_site(kit, site_file)[0].model_copy(update={"clients": (kit.member,)})
+    alone = load_site(kit, site_file).agreement.model_copy(update={"clients": (kit.member,)})
     forecast = estimate(alone, {kit.member.name: dataset})
     needed: dict[int, int] = {}
     for folder, size, setting in (

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -12,6 +14,9 @@ class RedValue:
 
     def __init__(self, key, stop_after=99):
         self.key, self.stop_after, self.seen = key, stop_after, 0
+
+    def workers(self):
+        return ThreadPoolExecutor(1)
 
     def extract(self, images):
         if self.seen >= self.stop_after:

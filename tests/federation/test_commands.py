@@ -70,10 +70,35 @@ def test_caption_and_ask_agree_with_the_saved_predictions(cli, federation, finis
         federation.parent / "site-c/images" / name,
         json.loads((answerer / "predictions.json").read_text())[0],
     )
-    assert cli("ask", answerer, image, question).out == first["answer"] + "\n"
+    assert cli("ask", answerer, image, question).out.startswith(first["answer"] + " (")
     assert "Use ask" in cli("caption", answerer, image).error
     assert "clients/site-a" in cli("caption", finished_run, image).error
     assert "is not a JPEG" in cli("ask", answerer, federation, question).error
+
+
+def test_ask_takes_folders_and_several_questions_and_gives_probabilities(cli, federation, finished_run):
+    model, folder = finished_run / "clients/site-c", federation.parent / "site-c/images"
+    questions = ["How many shapes are there?", "Is anything red?"]
+    rows = cli("ask", model, folder, *questions, "--top", 999, "--json").json
+    assert [row["question"] for row in rows] == questions * 30
+    for row in rows:
+        chances = [answer["probability"] for answer in row["top"]]
+        assert chances == sorted(chances, reverse=True) and sum(chances) == pytest.approx(1)
+    single = cli("ask", model, rows[11]["image"], questions[1], "--json").json
+    assert single["top"] == [
+        {**top, "probability": pytest.approx(top["probability"], abs=1e-2)} for top in rows[11]["top"][:3]
+    ]
+    by_image = fedaim.load_model(model).ask_all([rows[0]["image"], rows[11]["image"]], questions, top=1)
+    assert list(by_image[1][1]) == [single["answer"]]
+    assert "in quotes" in cli("ask", model, folder, "Is", "anything", "red?").error
+
+
+def test_pictures_of_where_the_model_looked_overwrite_nothing(cli, federation, finished_run, tmp_path):
+    images = [federation.parent / f"site-{site}/images/scene_0001.png" for site in "ab"]
+    rows = cli("caption", finished_run / "clients/site-a", *images, "--look", tmp_path, "--json").json
+    rows.append(cli("ask", finished_run / "clients/site-c", images[0], "Is it red?", "--look", tmp_path, "--json").json)
+    assert sorted(row["look"] for row in rows) == sorted(map(str, tmp_path.iterdir())) and len(rows) == 3
+    assert Image.open(rows[0]["look"]).size == Image.open(images[0]).size
 
 
 def test_a_damaged_or_newer_model_is_named(cli, federation, finished_run, tmp_path):

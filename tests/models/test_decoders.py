@@ -1,46 +1,28 @@
 import itertools
+from functools import partial
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
 
-from fedaim.clients.batches import Batches
-from fedaim.clients.building import new_model
+from fedaim.clients.attention_picture import spotlight
 from fedaim.clients.captioning.beam_search import LENGTH_PENALTY, beam_search
-from fedaim.clients.features import Features
-from fedaim.clients.training import Trainer
+from fedaim.clients.site_model import pad_texts
 from fedaim.clients.vocabulary import END, PAD, START, UNKNOWN
-from fedaim.config import DECODERS, Member, Plan
-from fedaim.data.images import file_digest
-from fedaim.data.samples import Dataset, Sample
-from tests.support import write_images
+from fedaim.config import DECODERS, Member
+from fedaim.data.samples import Sample
+from tests.models.tiny import train, untrained
 
 CAPTIONS = [
     "ein großer Hund läuft",
     "一只狗在草地上跑",
     "собака бежит по траве",
     "कुत्ता दौड़ रहा है",
-    "a dog's 3.5 t-shirts",
+    "a man in a dog's 3.5 t-shirts",
 ]
 ANSWERS = ["None", "007", "2", "зелёный", "NA"]
-
-
-def train(folder, member, samples, steps):
-    """On one image a sample; runs on CUDA, in bf16, where there is a GPU."""
-    write_images(folder, dict.fromkeys(sample.image for sample in samples))
-    dataset = Dataset(folder, {"train": samples}, {s.image: file_digest(folder / s.image) for s in samples})
-    (folder / "words.txt").write_text("dog\nred\n")
-    plan = Plan(
-        topology="hfl",
-        rounds=1,
-        features={"backbone": "pixels", "concepts": folder / "words.txt"},
-        model={"width": 32, "ffn": 32, "dropout": 0},
-        training={"steps": steps, "learning_rate": 0.01},
-    )
-    features = Features(plan.features)
-    concepts, batches = features.prepare(dataset), Batches.of(dataset, "train", features.cache)
-    trainer = Trainer("site", plan, new_model(plan, member, batches, concepts), batches)
-    trainer.run_round(1)
-    return trainer.model, batches
 
 
 @pytest.mark.parametrize("decoder", DECODERS["captioning"])
@@ -57,22 +39,22 @@ def test_a_beam_of_one_is_greedy_decoding(tmp_path, decoder):
     model.cpu().eval()
     encoded, words = model.encode(batches.features()), torch.full((5, 1, 1), START)
     for position in range(model.spec.max_length + 1):  # the whole prefix each time, with no carried state
-        hidden, _ = model.decoder(model.decoder.prepare(encoded.memory), model.embed(words))
-        logits = model.logits(hidden[:, :, -1], encoded)
+        hidden, _ = model.decoder(model.decoder.prepare(encoded.memory), encoded.embed(words))
+        logits = model.log_probs(hidden[:, :, -1], encoded)
         logits[..., [PAD, START, UNKNOWN] + [END] * (position == 0)] = -torch.inf
         words = torch.cat([words, logits.argmax(-1, keepdim=True)], dim=-1)
     greedy = [model.vocabulary.decode(itertools.takewhile(END.__ne__, row)) for row in words[:, 0].tolist()]
     assert batches.predict(model, quick=True) == greedy
 
 
-@pytest.mark.parametrize("decoder", DECODERS["vqa"])
-def test_an_answerer_learns_from_both_image_and_question(tmp_path, decoder):
+@pytest.mark.parametrize(("decoder", "regions"), [("butd", False), ("ban", False), ("ban", True)])
+def test_an_answerer_learns_from_both_image_and_question(tmp_path, decoder, regions):
     samples = [
         Sample(2 * i + j, f"{i}.png", (ANSWERS[(i + j) % 5],) * 7 + ("rare",), question)
         for i in range(5)
         for j, question in enumerate(["what is it?", "and what is next to it?"][: 1 + (i > 0)])
     ]
-    model, batches = train(tmp_path, Member(name="a", task="vqa", decoder=decoder), samples, 120)
+    model, batches = train(tmp_path, Member(name="a", task="vqa", decoder=decoder), samples, 120, regions=regions)
     assert batches.predict(model) == [sample.references[0] for sample in samples]
 
 
@@ -82,9 +64,9 @@ def test_a_wide_beam_finds_the_best_caption_of_each_image():
     table = torch.randn(3, 6, 6, 6).mul(2).log_softmax(-1)
     table[..., [PAD, START]] = -torch.inf
 
-    def step(last, state):
+    def step(images, last, state, is_first):
         before = state[0].view_as(last) if state else last
-        return table[torch.arange(3)[:, None], before, last], (last.flatten(),)
+        return table[images[:, None], before, last], (last.flatten(),)
 
     def worth(image, caption):
         words = [START, START, *caption]
@@ -92,15 +74,78 @@ def test_a_wide_beam_finds_the_best_caption_of_each_image():
         return total / len(caption) ** LENGTH_PENALTY
 
     captions = [(*body, END)[:3] for size in range(4) for body in itertools.product((3, 4, 5), repeat=size)]
-    found = beam_search(step, images=3, beams=len(captions), max_length=3, device=torch.device("cpu"))
-    for image, row in enumerate(found.tolist()):
+    found = beam_search(lambda images: partial(step, images), torch.arange(3), beams=len(captions), max_length=3)
+    for image, row in enumerate(found[:, 0, 1:].tolist()):
         assert tuple(word for word in row if word != PAD) == max(captions, key=lambda c: worth(image, c))
+
+
+@pytest.mark.parametrize("decoder", DECODERS["captioning"])
+def test_a_caption_does_not_depend_on_the_batch_around_it(tmp_path, decoder):
+    samples = [Sample(i, f"{i}.png", (text,)) for i, text in enumerate(CAPTIONS)]
+    model, batches = train(tmp_path, Member(name="a", task="captioning", decoder=decoder), samples, 25)
+    together = model.cpu().eval().predict(batches.features(), [])
+    assert len({len(model.vocabulary.encode(caption)) for caption in together}) > 1  # some left the search early
+    assert together == [model.predict(row[None], [])[0] for row in batches.features()]
 
 
 @pytest.mark.parametrize("decoder", DECODERS["vqa"])
 def test_padding_does_not_change_an_answers_scores(tmp_path, decoder):
     samples = [Sample(i, f"{i}.png", (answer,), "what is in it?") for i, answer in enumerate(ANSWERS[:2])]
-    model, batches = train(tmp_path, Member(name="a", task="vqa", decoder=decoder), samples, 4)
+    model, batches = train(tmp_path, Member(name="a", task="vqa", decoder=decoder), samples, 4, regions=True)
     encoded = model.cpu().eval().encode(batches.features())
     plain, padded = (model.logits(encoded, [["what"], other]) for other in (["is"], ["what is in it", "it"]))
     torch.testing.assert_close(plain[0], padded[0])
+
+
+@pytest.fixture(scope="module")
+def transformer(tmp_path_factory):
+    samples = [Sample(i, f"{i}.png", ("a red dog",)) for i in range(3)]
+    member = Member(name="a", task="captioning", decoder="transformer")
+    model, batches = train(tmp_path_factory.mktemp("images"), member, samples, 3)
+    return model.cpu().eval(), batches.features()
+
+
+SHORT_TEXT = st.lists(st.sampled_from(["a", "red", "dog"]), max_size=5).map(" ".join)
+
+
+@given(st.lists(st.lists(SHORT_TEXT, min_size=1, max_size=5), min_size=3, max_size=3))
+def test_computing_each_prefix_once_changes_neither_loss_nor_gradient(transformer, captions):
+    model, features = transformer
+    encoded, groups = model.encode(features), [[Sample(0, "", tuple(texts))] for texts in captions]
+    ids = pad_texts([[model.bracket(text) for text in texts] for texts in captions], "cpu")
+    plain = model.word_loss(model.follow(ids, encoded), ids[..., 1:].flatten(1), encoded, groups)
+    found = [
+        (loss, *torch.autograd.grad(loss, [encoded.memory, encoded.word_vectors], retain_graph=True))
+        for loss in (plain, model.decoder_loss(encoded, groups))
+    ]
+    torch.testing.assert_close(*found)
+
+
+@pytest.mark.parametrize("task", ["captioning", "vqa"])
+def test_sites_start_alike_whatever_their_vocabularies(tmp_path, task):
+    first, second = (
+        untrained(tmp_path, Member(name="a", task=task), [Sample(0, "0.png", (text,), text)], 1).model
+        for text in ("a dog sleeps", "see how it sleeps all day")
+    )
+    torch.testing.assert_close(first.decoder.state_dict(), second.decoder.state_dict())
+    assert torch.equal(*(model.embedding[model.vocabulary.find("sleeps")] for model in (first, second)))
+
+
+def test_a_shared_decoder_starts_from_nothing_of_the_sites(tmp_path):
+    member = Member(name="a", task="captioning", share_decoder=True)
+    first, second = (untrained(tmp_path, member, [Sample(0, "0.png", (text,))], 1).model for text in ("a dog", "red"))
+    torch.testing.assert_close(dict(first.named_parameters()), dict(second.named_parameters()), atol=0, rtol=0)
+
+
+def test_the_picture_lights_the_part_that_decided(tmp_path):
+    samples = [Sample(i, f"{i}.png", (answer,), "what?") for i, answer in enumerate(["yes", "no"])]
+    trainer = untrained(tmp_path, Member(name="a", task="vqa"), samples, 40)
+    features = torch.randn(trainer.batches.features().shape[1:]).repeat(2, 1, 1)
+    features[0, 1 + 6 * 1 + 4] *= -1  # only row 1, column 4 tells the two apart
+    trainer.model.start_from(None, features.float().to(trainer.device))
+    trainer.loss = lambda *_: trainer.model.loss(features.to(trainer.device), [[sample] for sample in samples])
+    trainer.run_round(1)
+    white = Image.new("RGB", (60, 60), "white")
+    pictures = [spotlight(white, trainer.model.eval(), features[i].to(trainer.device), samples[i]) for i in (0, 1)]
+    # One of the two answers may be what the model says unless it sees otherwise.
+    assert any(picture.getpixel((45, 15))[0] > 240 and picture.getpixel((15, 45))[0] < 100 for picture in pictures)

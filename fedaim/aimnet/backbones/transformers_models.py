@@ -1,11 +1,8 @@
-"""Vision models of transformers, by hub name or local folder."""
+"""Vision models of transformers."""
 
-import json
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,55 +10,25 @@ import torch
 from PIL.Image import Image
 from torch import Tensor
 
-from fedaim.aimnet.backbones.base import Backbone, content_id
-from fedaim.errors import FedaimError
+from fedaim.aimnet.backbones.base import Backbone
+from fedaim.aimnet.pretrained import Pretrained
 from fedaim.terminal import in_batches
 
 PROMPT = "a photo of {}"
 
 
 class TransformersBackbone(Backbone):
-    def __init__(self, name: str, grid: int) -> None:
-        self.name, self.revision = name, None
-        with self._loading():
-            if Path(name).is_absolute():
-                config = Path(name) / "config.json"
-                parts = (*Path(name).glob("*.safetensors"), *Path(name).glob("*.json"))
-                weights_id = f"local-{content_id(parts)}"
-            else:
-                config = _hub_config(name)
-                self.revision = config.parent.name
-                weights_id = f"{name.replace('/', '--')}-{self.revision[:12]}"
-            self.has_text_side = "text_config" in json.loads(config.read_bytes())
-        super().__init__(weights_id, grid)
-
-    @contextmanager
-    def _loading(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, ValueError) as error:
-            raise FedaimError(
-                f"features.backbone: '{self.name}' could not be loaded ({str(error).splitlines()[0]}). Check "
-                "the name and the network, or name a folder that holds the model as safetensors."
-            ) from None
-
-    def _pretrained(self, kind: str, **options: Any) -> Any:
-        import transformers
-
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
-        with self._loading():
-            return getattr(transformers, kind).from_pretrained(
-                self.name, revision=self.revision or "main", trust_remote_code=False, **options
-            )
+    def __init__(self, source: Pretrained, grid: int) -> None:
+        super().__init__(source.key, grid)
+        self.source, self.has_text_side = source, "text_config" in source.config
 
     @cached_property
     def model(self) -> Any:
-        return self._pretrained("AutoModel", use_safetensors=True, dtype=torch.float32).eval().to(self.device)
+        return self.source.load_model("AutoModel").to(self.device)
 
     @cached_property
     def processor(self) -> Any:
-        return self._pretrained("AutoImageProcessor")
+        return self.source.load("AutoImageProcessor")
 
     def features(self, images: Sequence[Image]) -> Tensor:
         # Squash rather than crop: a crop would lose what captions mention.
@@ -83,7 +50,7 @@ class TransformersBackbone(Backbone):
 
     @torch.no_grad()
     def embed_words(self, words: Sequence[str]) -> np.ndarray:
-        tokenizer = self._pretrained("AutoTokenizer")
+        tokenizer = self.source.load("AutoTokenizer")
         # SigLIP was trained on full-length padding and reads the last position.
         length = self.model.config.text_config.max_position_embeddings
         vectors = []
@@ -93,14 +60,6 @@ class TransformersBackbone(Backbone):
             output = self.model.get_text_features(input_ids=torch.tensor(ids, device=self.device))
             vectors.append(output.pooler_output.cpu())
         return torch.cat(vectors).numpy()
-
-
-def _hub_config(name: str) -> Path:
-    """The copy on this machine if there is one: a model keeps the revision that it was first used at."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    cached = try_to_load_from_cache(name, "config.json")
-    return Path(cached if isinstance(cached, str) else hf_hub_download(name, "config.json"))
 
 
 def _as_map(hidden: Tensor) -> Tensor:

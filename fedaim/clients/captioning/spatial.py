@@ -3,10 +3,25 @@
 import torch
 from torch import Tensor, nn
 
+from fedaim.aimnet.dropout import Dropout
 from fedaim.clients.captioning.beam_search import State
 from fedaim.config import ModelSettings
 
 ATTENTION_WIDTH = 48
+
+
+class RegionAttention(nn.Module):
+    """Additive attention. `region_key` depends on the image alone, so callers apply it once."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.region_key = nn.Linear(width, ATTENTION_WIDTH)
+        self.state_key = nn.Linear(width, ATTENTION_WIDTH, bias=False)
+        self.relevance = nn.Parameter(torch.randn(ATTENTION_WIDTH) * ATTENTION_WIDTH**-0.5)
+
+    def forward(self, keys: Tensor, states: Tensor) -> Tensor:
+        """keys (B, regions, ATTENTION_WIDTH), states (B, T, width) > logits (B, T, regions)"""
+        return (keys[:, None] + self.state_key(states)[:, :, None]).tanh_() @ self.relevance
 
 
 class SpatialDecoder(nn.Module):
@@ -18,15 +33,13 @@ class SpatialDecoder(nn.Module):
         self.summary = nn.Sequential(nn.Linear(width, width), nn.ReLU())
         self.lstm = nn.LSTM(2 * width, width, batch_first=True)
         self.state_norm = nn.LayerNorm(width)
-        self.region_key = nn.Linear(width, ATTENTION_WIDTH)
-        self.state_key = nn.Linear(width, ATTENTION_WIDTH, bias=False)
-        self.relevance = nn.Parameter(torch.randn(ATTENTION_WIDTH) * ATTENTION_WIDTH**-0.5)
+        self.attention = RegionAttention(width)
         self.output = nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.LayerNorm(width))
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
 
     def prepare(self, memory: Tensor) -> tuple[Tensor, ...]:
         """What depends on the image alone, computed once for all its words and beams."""
-        return memory, self.region_key(memory), self.summary(memory.mean(1))
+        return memory, self.attention.region_key(memory), self.summary(memory.mean(1))
 
     def forward(self, image: tuple[Tensor, ...], words: Tensor, state: State = ()) -> tuple[Tensor, State]:
         """words (B, texts, T, width) > the same shape, and the state to go on from."""
@@ -34,7 +47,6 @@ class SpatialDecoder(nn.Module):
         inputs = torch.cat([self.dropout(words), self.dropout(summary)[:, None, None].expand_as(words)], dim=-1)
         hidden, state = self.lstm(inputs.flatten(0, 1), tuple(part[None] for part in state) or None)
         hidden = self.state_norm(hidden).reshape(len(memory), -1, memory.shape[-1])  # (B, texts x T, width)
-        relevance = (keys[:, None] + self.state_key(hidden)[:, :, None]).tanh_() @ self.relevance
-        attended = relevance.softmax(-1) @ memory
+        attended = self.attention(keys, hidden).softmax(-1) @ memory
         output = self.dropout(self.output(attended + hidden))
         return output.view(words.shape), tuple(part[0] for part in state)

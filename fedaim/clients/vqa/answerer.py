@@ -11,32 +11,28 @@ from fedaim.aimnet.blocks import zeroed
 from fedaim.aimnet.shared import SharedEncoder
 from fedaim.clients.site_model import Encoded, Groups, ModelSpec, SiteModel, pad_texts, some_of
 from fedaim.clients.vocabulary import PAD, UNKNOWN
-from fedaim.clients.vqa.ban import BanDecoder
-from fedaim.clients.vqa.butd import ButdDecoder
 from fedaim.data.samples import Sample
+from fedaim.regions import BOX
 
-DECODERS = {"butd": ButdDecoder, "ban": BanDecoder}
 QUESTIONS_PER_STEP = 8  # of one image
 MAX_ANSWERS = 3_000
 
 
 class Answerer(SiteModel):
-    word_concepts: Tensor
     answer_concepts: Tensor
     answer_rows: Tensor
 
-    def __init__(self, spec: ModelSpec, shared: SharedEncoder) -> None:
+    def __init__(self, spec: ModelSpec, shared: SharedEncoder, decoder: nn.Module) -> None:
         super().__init__(spec, shared)
         width = spec.settings.width
         self._answer_ids = {answer.casefold(): i for i, answer in enumerate(spec.answers)}
-        self.decoder = DECODERS[spec.decoder](spec.settings)
-        self.classifier = zeroed(nn.Linear(width, len(spec.answers)))
+        self.decoder = decoder
         # How much the answer should lean on the concept scores: much for "what sport", not for "is it".
         self.trust = zeroed(nn.Linear(width, 1))
         # Tells the decoder whether each word of the question is something that the image shows.
         self.seen = nn.Parameter(0.3 * torch.randn(width))
+        self.classifier = zeroed(nn.Linear(width, len(spec.answers)))
         concepts = self.concepts_of(spec.answers)
-        self.register_buffer("word_concepts", self.concepts_of(self.vocabulary.words), persistent=False)
         self.register_buffer("answer_concepts", concepts, persistent=False)
         self.register_buffer("answer_rows", F.pad(self.concept_rows, (0, 1))[concepts], persistent=False)
 
@@ -47,14 +43,15 @@ class Answerer(SiteModel):
     def logits(self, encoded: Encoded, questions: Sequence[Sequence[str]]) -> Tensor:
         """One row for each question, in order."""
         ids = pad_texts([[self._ids(text) for text in texts] for texts in questions], encoded.memory.device)
-        words, lengths = self.embed(ids), (ids != PAD).sum(-1)
+        words, lengths = encoded.embed(ids), (ids != PAD).sum(-1)
         if encoded.evidence is not None:
-            shown = encoded.evidence.gather(1, self.word_concepts[ids].flatten(1)).view_as(ids)
+            shown = encoded.evidence.gather(1, self.row_concepts[ids].flatten(1)).view_as(ids)
             words = words + shown[..., None] * self.seen
-        question, joint = self.decoder(encoded.memory, words, lengths.clamp(min=1))
+        boxes = None if encoded.regions is None else encoded.regions[..., BOX]
+        question, joint = self.decoder(encoded.memory, words, lengths.clamp(min=1), boxes)
         # An answer that is a concept starts out near answers of like meaning.
         is_concept = self.answer_rows[:, None] != PAD
-        logits = self.classifier(joint) + joint @ (self.embedding(self.answer_rows) * is_concept).T
+        logits = self.classifier(joint) + joint @ (F.embedding(self.answer_rows, encoded.word_vectors) * is_concept).T
         if encoded.evidence is not None:
             logits = logits + (0.5 + self.trust(question)) * encoded.evidence[:, None, self.answer_concepts]
         return logits[lengths > 0].float()

@@ -1,8 +1,10 @@
-"""Bilinear Attention Networks (Kim, Jun and Zhang, NeurIPS 2018), without the counting module."""
+"""Bilinear Attention Networks (Kim, Jun and Zhang, NeurIPS 2018)."""
 
 import torch
 from torch import Tensor, nn
 
+from fedaim.aimnet.blocks import zeroed
+from fedaim.clients.vqa.counting import MOST, Counter
 from fedaim.clients.vqa.layers import answer_dropout, last_states, output_layer, relu_layer
 from fedaim.config import ModelSettings
 
@@ -22,18 +24,28 @@ class BanDecoder(nn.Module):
         self.word_values = nn.ModuleList(relu_layer(width) for _ in range(GLIMPSES))
         self.residuals = nn.ModuleList(nn.Linear(width, width) for _ in range(GLIMPSES))
         self.output, self.dropout = output_layer(width), answer_dropout(settings)
+        self.counter: Counter | None = None
 
-    def forward(self, memory: Tensor, words: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    def add_counting(self) -> None:
+        """For features that have boxes."""
+        self.counter = Counter()
+        self.counts = nn.ModuleList(zeroed(nn.Linear(MOST + 1, self.gru.hidden_size)) for _ in range(GLIMPSES))
+
+    def forward(self, memory: Tensor, words: Tensor, lengths: Tensor, boxes: Tensor | None) -> tuple[Tensor, Tensor]:
         """words (B, questions, T, width) > the question and the joint vector, each (B, questions, width)"""
         states = self.word_norm(self.gru(self.dropout(words).flatten(0, 1))[0])
         question, states = last_states(states, lengths), states.view(words.shape)
         is_word = (torch.arange(words.shape[2], device=words.device) < lengths[..., None])[..., None]
         keys = self.word_key(states)[:, :, None] * self.relevance  # (B, questions, glimpses, T, width)
         pairs = torch.einsum("bqgtw,bnw->bqgtn", keys, self.region_key(memory))
-        attention = pairs.masked_fill(~is_word[:, :, None], -torch.inf).flatten(3).softmax(-1).view_as(pairs)
+        pairs = pairs.masked_fill(~is_word[:, :, None], -torch.inf)
+        attention = pairs.flatten(3).softmax(-1).view_as(pairs)
+        counted = None if self.counter is None or boxes is None else self.counter(pairs.amax(3), boxes[:, None, None])
         regions = self.dropout(memory)
         for glimpse, residual in enumerate(self.residuals):
             seen = torch.einsum("bqtn,bnw->bqtw", attention[:, :, glimpse], self.region_values[glimpse](regions))
             joined = (seen * self.word_values[glimpse](states)).sum(2, keepdim=True)
             states = states + residual(joined)
+            if counted is not None:
+                states = states + self.counts[glimpse](counted[:, :, glimpse, None])
         return question, self.dropout(self.output((states * is_word).sum(2) / lengths[..., None]))

@@ -21,7 +21,7 @@ class ButdDecoder(nn.Module):
         self.output = output_layer(width)
         self.dropout = answer_dropout(settings)
 
-    def forward(self, memory: Tensor, words: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, memory: Tensor, words: Tensor, lengths: Tensor, boxes: Tensor | None) -> tuple[Tensor, Tensor]:
         """words (B, questions, T, width) > the question and the joint vector, each (B, questions, width)"""
         states, _ = self.gru(self.dropout(words).flatten(0, 1))
         question = self.question_norm(last_states(states, lengths))

@@ -1,0 +1,65 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pycocoevalcap.cider.cider import Cider
+
+import fedaim
+from fedaim.clients.captioning.self_critical import SelfCriticalTrainer
+from fedaim.clients.scoring import validation_score
+from fedaim.config import Member
+from fedaim.data.samples import Sample
+from fedaim.eval.cider_reward import CiderReward
+from tests.models.tiny import untrained
+from tests.support import TINY, scores_and_models
+
+TEXT = st.lists(st.sampled_from("abcde"), min_size=1, max_size=9).map(tuple)
+
+
+@given(st.lists(st.tuples(TEXT, st.lists(TEXT, min_size=1, max_size=3)), min_size=2, max_size=5))
+def test_the_reward_is_pycocoevalcaps_cider(images):
+    reward = CiderReward([references for _, references in images])
+    truth = {i: [" ".join(text) for text in references] for i, (_, references) in enumerate(images)}
+    _, expected = Cider().compute_score(truth, {i: [" ".join(said)] for i, (said, _) in enumerate(images)})
+    assert [reward([said], references)[0] for said, references in images] == pytest.approx(expected.tolist())
+
+
+@pytest.mark.parametrize("decoder", ["spatial", "nbt", "transformer"])
+def test_it_prefers_the_telling_caption_to_the_commonest(tmp_path, decoder):
+    # Likelihood favours the caption that every image has twice; CIDEr gives it nothing.
+    samples = [
+        Sample(i, f"{i}.png", ("a photo", "a photo", f"the {thing}")) for i, thing in enumerate(["dog", "cat", "bus"])
+    ]
+    first = untrained(tmp_path, Member(name="a", task="captioning", decoder=decoder), samples, 40)
+    first.run_round(1)
+    model, batches = first.model, first.batches
+    assert batches.predict(model, quick=True) == ["a photo"] * 3
+    training = first.plan.training.model_copy(update={"self_critical_rounds": 1, "steps": 20})
+    SelfCriticalTrainer("a", first.plan.model_copy(update={"training": training}), model, batches).run_round(1)
+    assert batches.predict(model, quick=True) == ["the dog", "the cat", "the bus"]
+    assert validation_score("captioning", samples, batches.predict(model)) > 0
+
+
+def test_the_stage_resumes_and_sends_nothing(federation, finished_run, tmp_path, monkeypatch):
+    overrides = {**TINY, "training.self_critical_rounds": 3}
+    fedaim.run(federation, tmp_path / "whole", overrides=overrides)
+    run_round, rounds = SelfCriticalTrainer.run_round, []
+
+    def interrupted(trainer, number):
+        rounds.append(number)
+        if rounds == [1, 2, 3]:
+            raise KeyboardInterrupt
+        return run_round(trainer, number)
+
+    monkeypatch.setattr(SelfCriticalTrainer, "run_round", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        fedaim.run(federation, tmp_path / "parts", overrides=overrides)
+    fedaim.run(federation, tmp_path / "parts", overrides=overrides)
+    assert rounds == [1, 2, 3, 3, 1, 2, 3]
+    assert scores_and_models(tmp_path / "parts") == scores_and_models(tmp_path / "whole")
+    with_stage, without = (
+        json.loads((run / "metrics.json").read_text())["clients"] for run in (tmp_path / "whole", finished_run)
+    )
+    assert with_stage["site-a"]["bytes_sent"] == without["site-a"]["bytes_sent"]
+    assert with_stage["site-c"] == without["site-c"]

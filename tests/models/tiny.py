@@ -1,0 +1,57 @@
+"""Tiny models trained on a few plain images. They run on CUDA, in bf16, where there is a GPU."""
+
+import numpy as np
+import torch
+
+from fedaim.aimnet.backbones import Backbone
+from fedaim.clients.batches import Batches
+from fedaim.clients.building import new_model
+from fedaim.clients.features import Features
+from fedaim.clients.training import Trainer
+from fedaim.config import Plan
+from fedaim.data.feature_cache import FeatureCache
+from fedaim.data.images import file_digest
+from fedaim.data.samples import Dataset
+from fedaim.regions import pack_regions
+from tests.support import write_images
+
+DOG, PERSON = (0.0, 0.5, 0.5, 1.0), (0.5, 0.0, 1.0, 0.75)
+
+
+class TwoObjects(Backbone):
+    """A detector that finds a dog and a person in every image, with vectors that follow from its colour."""
+
+    def __init__(self, labelled):
+        super().__init__(f"two-objects-{labelled}", 6)
+        self.labels = ["dog", "person"] if labelled else []
+
+    def features(self, images):
+        vectors = [np.random.default_rng(image.getpixel((0, 0))).normal(size=(3, 12)) for image in images]
+        found = np.array([DOG, PERSON]), np.array([0.9, 0.8]), np.array([0, 1] if self.labels else [-1, -1])
+        return torch.from_numpy(np.stack([pack_regions(rows[0], rows[1:], *found) for rows in vectors]))
+
+
+def untrained(folder, member, samples, steps, regions=False, labelled=True):
+    """A trainer, on one image a sample."""
+    write_images(folder, dict.fromkeys(sample.image for sample in samples))
+    dataset = Dataset(folder, {"train": samples}, {s.image: file_digest(folder / s.image) for s in samples})
+    (folder / "words.txt").write_text("dog\nred\n")
+    plan = Plan(
+        topology="hfl",
+        rounds=1,
+        features={"backbone": "pixels", "concepts": folder / "words.txt"},
+        model={"width": 32, "ffn": 32, "dropout": 0},
+        training={"steps": steps, "learning_rate": 0.01},
+    )
+    features = Features(plan.features)
+    if regions or member.decoder == "nbt":
+        features.backbone = TwoObjects(labelled)
+        features.cache = FeatureCache(features.backbone)
+    facts, batches = features.prepare(dataset), Batches.of(dataset, "train", features.cache)
+    return Trainer("site", plan, new_model(plan, member, batches, facts), batches)
+
+
+def train(*arguments, **options):
+    trainer = untrained(*arguments, **options)
+    trainer.run_round(1)
+    return trainer.model, trainer.batches
