@@ -57,8 +57,12 @@ def test_when_the_real_program_fails_its_cause_is_shown_and_other_scores_stay(ar
 def test_the_real_programs_summary_is_read(tmp_path):
     (tmp_path / "Show.java").write_text("""
         import edu.anu.spice.*;
-        public class Show { public static void main(String[] none) {
-            SceneGraph said = new SceneGraph(null), truth = new SceneGraph(null);
+        public class Show { public static void main(String[] none) throws Exception {
+            java.net.URL words = Show.class.getResource("/synonym/english.exceptions");
+            String stem = words.toString().replace("exceptions", "");
+            var synonyms = new edu.cmu.meteor.aligner.SynonymDictionary(
+                words, new java.net.URL(stem + "synsets"), new java.net.URL(stem + "relations"));
+            SceneGraph said = new SceneGraph(synonyms), truth = new SceneGraph(synonyms);
             said.addObject("dog"); truth.addObject("dog"); truth.addObject("grass");
             SpiceStats stats = new SpiceStats(new java.util.HashMap<>(), false);
             stats.score(0, said, truth, false);
