@@ -24,7 +24,7 @@ class SharedEncoder(nn.Module):
     def __init__(self, settings: ModelSettings, shape: InputShape) -> None:
         super().__init__()
         self.aimnet = AimNet(settings, shape.feature_width, shape.grid)
-        self.adapter = ConceptAdapter(shape.concepts, settings.width)
+        self.adapter = ConceptAdapter(shape.concepts, settings.width) if settings.adapter else None
         self.detector: ZeroShotDetector | MultipleInstanceDetector | None = None
         if settings.uses_concepts and shape.zero_shot:
             self.detector = ZeroShotDetector(shape.concepts, shape.feature_width)

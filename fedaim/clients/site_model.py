@@ -99,7 +99,8 @@ class SiteModel(nn.Module, ABC):
         """Set the public word vectors, and the site's own statistics from some of its training images."""
         width, related, weight = self.spec.settings.width, self.row_concepts, self.embedding
         public = public_vectors(self.spec.concepts, text_vectors, width)
-        self.shared.adapter.meanings.copy_(public_meanings(self.spec.concepts, text_vectors, width))
+        if self.shared.adapter is not None:
+            self.shared.adapter.meanings.copy_(public_meanings(self.spec.concepts, text_vectors, width))
         weight[: len(self.vocabulary)] = seeded_vectors(self.vocabulary.words, width)
         inflected = (related < len(public)).nonzero()[:, 0]
         weight[inflected] = 0.8 * public[related[inflected]] + 0.6 * weight[inflected]
@@ -124,7 +125,9 @@ class SiteModel(nn.Module, ABC):
     def encode(self, features: Tensor) -> Encoded:
         """features: (B, 1 + cells, F), as cached."""
         regions = None if self.spec.labels is None else features[:, 1:, BOX.start :].float()
-        vectors = self.embedding + self.shared.adapter().index_select(0, self.row_concepts)
+        vectors: Tensor = self.embedding
+        if self.shared.adapter is not None:
+            vectors = vectors + self.shared.adapter().index_select(0, self.row_concepts)
         scaled = features[..., : self.spec.shape.feature_width].to(torch.float32, copy=True)  # all but a label
         for row, part in enumerate((slice(1), slice(1, None))):
             scaled[:, part].sub_(self.feature_mean[row]).mul_(self.feature_scale[row])

@@ -63,7 +63,7 @@ def test_aimnet_is_averaged_over_everyone_and_each_mapping_over_its_task(federat
         a, b, c = (reply.content["arrays"][name].numpy() for _, reply in replies[3:6])
         captioning = (24 * a + 8 * b) / 32
         expected = {"all": (captioning + c) / 2, "captioning": captioning, "vqa": c}[group]
-        assert ("mapping" in name) == (group != "all")
+        assert ("mapping" in name or "adapter" in name) == (group != "all")
         np.testing.assert_allclose(final - start.get_parameter(name).detach().numpy(), expected, atol=1e-6)
 
 

@@ -36,7 +36,7 @@ def test_every_message_holds_only_shared_weights_and_numbers(copied, replies, tm
 
     assert len(replies) == 3 * (1 + TINY["rounds"] + 1)
     shared = {name.partition("/")[2]: array.shape for name, array in server_weights(tmp_path / "run").items()}
-    assert {name.split(".")[0] for name in shared} == {"aimnet", "detector"}
+    assert {name.split(".")[0] for name in shared} == {"aimnet", "adapter", "detector"}
     for _, reply in replies:
         assert set(reply.content) == {"arrays", "numbers"} and not reply.content.config_records
         tensors = {name: array.shape for name, array in reply.content["arrays"].items()}
@@ -104,6 +104,11 @@ def test_decoders_are_averaged_only_by_consent_and_over_public_words(copied, rep
     (_, first), (_, second) = replies[:2]
     assert wire_bytes(first.content["arrays"]) == wire_bytes(second.content["arrays"])
     assert "captioning-spatial/decoder.embedding.weight" in server_weights(tmp_path / "run")
+
+
+def test_the_adapter_can_be_kept_out_of_every_message(federation, replies, tmp_path):
+    fedaim.run(federation, tmp_path, overrides={**TINY, "rounds": 1, "model.adapter": False})
+    assert {name.split(".")[0] for _, reply in replies for name in reply.content["arrays"]} == {"aimnet", "detector"}
 
 
 def test_clipping_and_noise_have_the_stated_size():
