@@ -57,7 +57,8 @@ def ask(
 ) -> None:
     """Answer questions about images."""
     files, is_one = _image_files(image), len(questions) == 1 and not image.is_dir()
-    if len(questions) > 1 and all(question.isascii() and " " not in question for question in questions):
+    are_words = all(question.isascii() and " " not in question for question in questions)
+    if len(questions) > 1 and are_words and not questions[0].endswith("?"):
         raise FedaimError(f'The question came as separate words. Put it in quotes: "{" ".join(questions)}"')
     from fedaim.clients.trained_model import answers
 

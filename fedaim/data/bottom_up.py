@@ -9,14 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
+from fedaim.data.columns import fold
 from fedaim.data.feature_cache import FeatureStore
 from fedaim.data.image_folder import ImageFolder
 from fedaim.data.images import file_digest
-from fedaim.data.limits import MAX_REGION_ROW_BYTES
+from fedaim.data.limits import MAX_COLUMNS, MAX_REGION_ROW_BYTES
 from fedaim.errors import FedaimError
 from fedaim.regions import NO_LABEL, pack_regions
 
 COLUMNS = ("image_id", "image_w", "image_h", "num_boxes", "boxes", "features")
+MAX_TITLE_LINES = 99
 _FIX = f"Each row holds {', '.join(COLUMNS)}, the last two as base64 of float32."
 
 
@@ -26,7 +28,7 @@ def import_regions(files: Sequence[Path], folder: ImageFolder, store: FeatureSto
     for path in files:
         for place, cells in _rows(path):
             try:
-                image = folder.locate(cells[0].decode())
+                image = folder.locate(cells[0].removesuffix(".0"))
                 absent += image is None
                 if image is None:
                     continue
@@ -40,27 +42,37 @@ def import_regions(files: Sequence[Path], folder: ImageFolder, store: FeatureSto
     return stored, absent
 
 
-def _rows(path: Path) -> Iterator[tuple[str, list[bytes]]]:
-    with path.open("rb") as file:
-        for number, line in enumerate(iter(partial(file.readline, MAX_REGION_ROW_BYTES + 1), b""), 1):
+def _rows(path: Path) -> Iterator[tuple[str, list[str]]]:
+    """Cells in the order of COLUMNS. The published files have no header; where there is one, it is followed."""
+    order, width, misfit, has_started = list(range(len(COLUMNS))), len(COLUMNS), None, False
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        for number, line in enumerate(iter(partial(file.readline, MAX_REGION_ROW_BYTES + 1), ""), 1):
             place = f"{path}, line {number}"
             if len(line) > MAX_REGION_ROW_BYTES:
                 raise FedaimError(f"{place}: is longer than {MAX_REGION_ROW_BYTES // 10**6} MB. {_FIX}")
-            line = line.removeprefix(b"\xef\xbb\xbf").strip()
-            separator = re.search(rb"[\t,;]", line)
-            cells = [cell.strip(b' "') for cell in line.split(separator[0] if separator else b"\t")]
-            if not any(cells) or tuple(cell.lower().decode(errors="replace") for cell in cells) == COLUMNS:
-                continue
-            if len(cells) != len(COLUMNS):
-                raise FedaimError(f"{place}: has {len(cells)} columns, not {len(COLUMNS)}. {_FIX}")
-            yield place, cells
+            separator = re.search(r"[\t,;|]", line)
+            cells = [cell.strip().strip('"') for cell in line.split(separator[0] if separator else None, MAX_COLUMNS)]
+            names = [fold(cell[:20]) for cell in cells]
+            if {"boxes", "features"} <= set(names):
+                if missing := [column for column in COLUMNS if fold(column) not in names]:
+                    raise FedaimError(f"{place}: the header has no {missing[0]}. {_FIX}")
+                order, width, misfit, has_started = [names.index(fold(c)) for c in COLUMNS], len(cells), None, True
+            elif any(cells) and len(cells) >= width and not any(cells[width:]) and not misfit:
+                has_started = True
+                yield place, [cells[i] for i in order]
+            elif any(cells):  # a title, if a header follows
+                misfit = misfit or FedaimError(f"{place}: has {len(cells)} columns, not {width}. {_FIX}")
+                if has_started or number > MAX_TITLE_LINES:
+                    break
+    if misfit:
+        raise misfit
 
 
-def _regions(cells: list[bytes]) -> np.ndarray:
+def _regions(cells: list[str]) -> np.ndarray:
     try:
-        width, height, count = float(cells[1]), float(cells[2]), int(cells[3])
+        width, height, count = float(cells[1]), float(cells[2]), int(cells[3].removesuffix(".0"))
         # Python 3 writes bytes into a TSV file as b'...'.
-        decoded = (base64.b64decode(cell.removeprefix(b"b'").rstrip(b"'"), validate=True) for cell in cells[4:])
+        decoded = (base64.b64decode(cell.removeprefix("b'").rstrip("'"), validate=True) for cell in cells[4:])
         boxes, vectors = (np.frombuffer(content, "<f4") for content in decoded)
     except ValueError:
         raise ValueError("a number or a base64 cell is damaged") from None

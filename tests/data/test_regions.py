@@ -53,13 +53,19 @@ def imported(tmp_path):
 )
 def test_rows_as_people_save_them(imported, count, separator, ending, mark, header, wrapping):
     rows = [[*row[:4], *map(wrapping.format, row[4:])] for row in (cells(7), cells(42, count))]
-    rows = [[name.upper() for name in bottom_up.COLUMNS]] * header + rows
+    rows = [["Regions of 2014", ""], [name.upper() for name in bottom_up.COLUMNS]] * header + rows
     counts, regions = imported(mark + "".join(separator.join(row) + ending for row in rows))
     vectors, kept = np.random.default_rng(count).normal(size=(count, 5)), min(count, 36)
     assert counts == (1, 1) and regions.shape == (37, 5 + 6)
     assert regions[: 1 + kept, :5] == pytest.approx(np.vstack([vectors.mean(0), vectors[:kept]]), abs=2e-3)
     assert regions[1, BOX] == pytest.approx([0.1, 0.2, 0.5, 1], abs=1e-3)
     assert regions[1:, CONFIDENCE].tolist() == [1] * kept + [0] * (36 - kept)
+
+
+def test_a_header_decides_the_order_of_columns(imported):
+    _, expected = imported("\t".join(cells(42)))
+    header, row = ["note", *(name.replace("_", " ") for name in bottom_up.COLUMNS[::-1])], ["", *cells("42.0")[::-1]]
+    assert np.array_equal(imported("\t".join(header) + "\r" + "\t".join(row))[1], expected)
 
 
 @pytest.mark.parametrize(
