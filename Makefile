@@ -15,7 +15,7 @@ demo: $(INSTALLED)
 	$(BIN)/fedaim demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2
 
 test-faults: $(INSTALLED)
 	$(BIN)/pytest -m faults

@@ -1,0 +1,43 @@
+"""Each client's training time with and without aimNet. Usage: python -m benchmarks.decoders FEDERATION.toml
+
+The two models take turns step by step, so that a busy machine slows both alike.
+"""
+
+import sys
+import time
+from pathlib import Path
+from statistics import median
+
+from fedaim.clients.batches import Batches
+from fedaim.clients.building import new_model
+from fedaim.clients.features import Features
+from fedaim.clients.training import Trainer
+from fedaim.config_file import load_federation
+from fedaim.data.dataset import load_dataset
+from fedaim.launch.compare import SOLO_ARMS
+
+
+def main(file: Path) -> None:
+    federation = load_federation(file)
+    features = Features(federation.features, federation.clients)
+    for client in federation.clients:
+        dataset = load_dataset(client)
+        facts, train = features.prepare(dataset), Batches.of(dataset, "train", features.cache)
+        trainers = {}
+        for arm in ("baseline", "alone"):
+            plan = federation.model_copy(update={"model": federation.model.model_copy(update=SOLO_ARMS[arm])})
+            trainers[arm] = Trainer(client.name, plan, new_model(plan, client, train, facts), train)
+        steps, rounds = trainers["alone"].steps, {arm: trainer.round_steps(1) for arm, trainer in trainers.items()}
+        seconds: dict[str, list[float]] = {arm: [] for arm in trainers}
+        for _ in range(steps):
+            for arm, losses in rounds.items():
+                started = time.perf_counter()
+                float(next(losses))
+                seconds[arm].append(time.perf_counter() - started)
+        total = steps * federation.rounds
+        times = ", ".join(f"{arm} {total * median(each):.0f} s" for arm, each in seconds.items())
+        print(f"{client.name}, {total} steps at the median of one round: {times}", flush=True)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
