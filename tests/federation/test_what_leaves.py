@@ -103,7 +103,7 @@ def test_decoders_are_averaged_only_by_consent_and_over_public_words(copied, rep
     assert MARKER not in (tmp_path / "run/clients/site-a/model.json").read_text()
     (_, first), (_, second) = replies[:2]
     assert wire_bytes(first.content["arrays"]) == wire_bytes(second.content["arrays"])
-    assert "captioning-spatial/decoder.embedding.weight" in server_weights(tmp_path / "run")
+    assert "captioning-spatial/decoder.embedding" in server_weights(tmp_path / "run")
 
 
 def test_the_adapter_can_be_kept_out_of_every_message(federation, replies, tmp_path):
