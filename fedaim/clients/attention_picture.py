@@ -9,7 +9,7 @@ from fedaim.clients.site_model import SiteModel
 from fedaim.data.samples import Sample
 from fedaim.regions import BOX, REGION_GRID, REGIONS
 
-DARKEST = 0.15  # the brightness of a part that counted for nothing
+DARKEST = 0.3  # the brightness of a part that counted for nothing
 
 
 @torch.no_grad()
