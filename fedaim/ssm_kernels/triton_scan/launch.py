@@ -9,7 +9,7 @@ from triton import cdiv, next_power_of_2
 from fedaim.ssm_kernels.arguments import Gradients, Inputs
 from fedaim.ssm_kernels.triton_scan.kernels import backward_kernel, forward_kernel
 
-# Steps, states x channels, and warps of one program; the fastest of a sweep on an H200. Short chunks do the
+# Steps, states x channels, and warps of one program; chosen from a sweep on an H200. Short chunks do the
 # least arithmetic, but only long ones keep the GPU busy when there are few sequences.
 MANY_SEQUENCES, FEW_SEQUENCES = (8, 128, 1), (32, 64, 4)
 ENOUGH_STATES = 40_000  # batch x channels x states, from which sequences count as many
