@@ -1,4 +1,4 @@
-"""Dropout that draws four masks from one random number. On a CPU, PyTorch's spends a tenth of a step drawing."""
+"""Dropout that draws four masks from one random number. On a CPU, drawing is most of dropout's cost."""
 
 import torch
 from torch import Tensor, nn

@@ -1,26 +1,24 @@
 """Regions from DETR (Carion et al., ECCV 2020), through transformers."""
 
 import threading
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
 from PIL.Image import Image
 from torch import Tensor
 
-from fedaim.aimnet.backbones.base import Backbone
+from fedaim.aimnet.backbones.detector import Detector
 from fedaim.aimnet.pretrained import Pretrained
-from fedaim.regions import REGION_GRID, REGIONS, pack_regions
+from fedaim.regions import REGIONS
 
 
-class DetrBackbone(Backbone):
+class DetrBackbone(Detector):
     """A region's vector is its query's last state, and the convolutional map's mean inside its box."""
 
     def __init__(self, source: Pretrained, side: int) -> None:
-        super().__init__(f"{source.key}-{side}px", REGION_GRID)
-        self.source, self.side = source, side
+        super().__init__(source.key, side)
+        self.source = source
         self._seen = threading.local()
         names = source.config["id2label"]
         self.labels = [names.get(str(i), "") for i in range(1 + max(map(int, names)))]
@@ -38,14 +36,10 @@ class DetrBackbone(Backbone):
     def processor(self) -> Any:
         return self.source.load("AutoImageProcessor")
 
-    def features(self, images: Sequence[Image]) -> Tensor:
-        # One at a time: in a padded batch, an image's regions would depend on its neighbours.
-        return torch.from_numpy(np.stack([self._regions(image) for image in images]))
-
-    def _regions(self, image: Image) -> np.ndarray:
+    def detect(self, image: Image) -> tuple[Tensor, ...]:
         from torchvision.ops import box_convert, roi_align
 
-        size = {"shortest_edge": self.side, "longest_edge": self.side * 5 // 3}
+        size = {"shortest_edge": self.side, "longest_edge": self.longest_side}
         pixels = self.processor(image, size=size, return_tensors="pt")["pixel_values"]
         found = self.model(pixel_values=pixels.to(self.device, memory_format=torch.channels_last))
         feature_map = self._seen.feature_map
@@ -57,5 +51,4 @@ class DetrBackbone(Backbone):
         inside = roi_align(feature_map.contiguous(), [on_map], output_size=1, aligned=True).flatten(1)
         queries = found.last_hidden_state[0, best]
         whole = torch.cat([found.encoder_last_hidden_state[0].mean(0), feature_map[0].mean((1, 2))])
-        parts = whole, torch.cat([queries, inside], dim=1), boxes, confidences[best], labels[best]
-        return pack_regions(*(part.cpu().numpy() for part in parts))
+        return whole, torch.cat([queries, inside], dim=1), boxes, confidences[best], labels[best]

@@ -1,26 +1,24 @@
 """Regions from torchvision's Faster R-CNN (Ren et al., NeurIPS 2015)."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from PIL.Image import Image
 from torch import Tensor
 
-from fedaim.aimnet.backbones.base import Backbone
+from fedaim.aimnet.backbones.detector import Detector
 from fedaim.aimnet.backbones.torchvision_weights import TorchvisionWeights
-from fedaim.regions import REGION_GRID, REGIONS, pack_regions
+from fedaim.regions import REGIONS
 
 
-class FasterRcnnBackbone(Backbone):
+class FasterRcnnBackbone(Detector):
     """A region's vector is the box head's output for its final box."""
 
     def __init__(self, name: str, weights: Path | None, side: int) -> None:
-        self.source, self.side = TorchvisionWeights(name, weights), side
-        super().__init__(f"{self.source.key}-{side}px", REGION_GRID)
+        self.source = TorchvisionWeights(name, weights)
+        super().__init__(self.source.key, side)
         self.labels = list(self.source.published.meta["categories"])
 
     @cached_property
@@ -30,7 +28,7 @@ class FasterRcnnBackbone(Backbone):
         network = self.source.load(
             weights_backbone=None,
             min_size=self.side,
-            max_size=self.side * 5 // 3,
+            max_size=self.longest_side,
             box_score_thresh=0.0,
             box_detections_per_img=REGIONS,
         )
@@ -40,11 +38,7 @@ class FasterRcnnBackbone(Backbone):
                     module.eps = 1e-30
         return network.to(self.device)
 
-    def features(self, images: Sequence[Image]) -> Tensor:
-        # One at a time: in a padded batch, an image's regions would depend on its neighbours.
-        return torch.from_numpy(np.stack([self._regions(image) for image in images]))
-
-    def _regions(self, image: Image) -> np.ndarray:
+    def detect(self, image: Image) -> tuple[Tensor, ...]:
         heads = self.model.roi_heads
         batch, _ = self.model.transform([self.source.published.transforms()(image).to(self.device)])
         maps = self.model.backbone(batch.tensors)
@@ -52,5 +46,4 @@ class FasterRcnnBackbone(Backbone):
         height, width = batch.image_sizes[0]
         whole = found["boxes"].new_tensor([[0, 0, width, height]])
         vectors = heads.box_head(heads.box_roi_pool(maps, [torch.cat([whole, found["boxes"]])], batch.image_sizes))
-        parts = vectors[0], vectors[1:], found["boxes"] / whole[:, [2, 3, 2, 3]], found["scores"], found["labels"]
-        return pack_regions(*(part.cpu().numpy() for part in parts))
+        return vectors[0], vectors[1:], found["boxes"] / whole[:, [2, 3, 2, 3]], found["scores"], found["labels"]

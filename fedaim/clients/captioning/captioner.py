@@ -54,9 +54,8 @@ class Captioner(SiteModel):
 
     def follow(self, ids: Tensor, encoded: Encoded) -> Tensor:
         """ids (B, texts, 1 + T), from START on > the decoder's output before each word, (B, texts x T, width)"""
-        return self.decoder(self.decoder.prepare(encoded.memory), self.read(ids[..., :-1], encoded), ())[0].flatten(
-            1, 2
-        )
+        image, words = self.decoder.prepare(encoded.memory), self.read(ids[..., :-1], encoded)
+        return self.decoder(image, words, ())[0].flatten(1, 2)
 
     def decoder_loss(self, encoded: Encoded, groups: Groups) -> Tensor:
         captions = [some_of(group[0].references, CAPTIONS_PER_STEP) for group in groups]

@@ -1,6 +1,6 @@
 """The distinct beginnings of each image's captions: all that a causal decoder has to compute.
 
-Half of a padded batch is left out, as padding or as the "a man" that several captions start with.
+Padding is left out, and so is the "a man" that several captions start with.
 """
 
 import torch
