@@ -191,6 +191,7 @@ class ModelSettings(Settings):
     integrating: bool = True
     mapping: bool = True
     adapter: bool = True
+    predictor: bool = True
     encoder: Annotated[Literal["none", "mamba-nd"], AnyCase] = "none"
     encoder_depth: int = Field(default=4, ge=1, le=64)
     encoder_order: str = "W+W-H+H-"

@@ -38,7 +38,9 @@ REASONS = {
 
 EVERYONE = "all"
 DECODER_PREFIX = "decoder."
-TASK_PREFIXES = ("aimnet.mapping.", "adapter.")  # averaged only among the sites of one task
+# The sites of one task train the concept predictor. The others receive it and send nothing back for it.
+PREDICTOR_PREFIX, TEACHING_TASK = "predictor.", "captioning"
+TASK_PREFIXES = ("aimnet.mapping.", "adapter.", PREDICTOR_PREFIX)  # averaged only among the sites of one task
 
 
 class Refusal(FedaimError):
@@ -53,6 +55,11 @@ class Refusal(FedaimError):
 class Reply:
     arrays: Arrays = field(default_factory=dict)
     numbers: dict[str, float] = field(default_factory=dict)
+
+
+def is_lent(name: str, task: str) -> bool:
+    """Whether the sites of `task` use the weight `name` without training it."""
+    return name.startswith(PREDICTOR_PREFIX) and task != TEACHING_TASK
 
 
 def group_of(name: str, member: Member) -> str:

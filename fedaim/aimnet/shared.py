@@ -7,6 +7,7 @@ from torch import nn
 
 from fedaim.aimnet.concepts import ConceptAdapter, MultipleInstanceDetector, ZeroShotDetector
 from fedaim.aimnet.model import AimNet
+from fedaim.aimnet.predictor import ConceptPredictor
 from fedaim.config import ModelSettings
 
 
@@ -30,6 +31,9 @@ class SharedEncoder(nn.Module):
             self.detector = ZeroShotDetector(shape.concepts, shape.feature_width)
         elif settings.uses_concepts:
             self.detector = MultipleInstanceDetector(shape.concepts, shape.feature_width, settings.width)
+        self.predictor: ConceptPredictor | None = None
+        if settings.uses_concepts and settings.predictor:
+            self.predictor = ConceptPredictor(settings, shape.feature_width, shape.concepts)
 
 
 def initial_encoder(settings: ModelSettings, shape: InputShape, seed: int) -> SharedEncoder:

@@ -58,7 +58,8 @@ def new_model(plan: Plan, member: Member, train: Batches, facts: FeatureFacts) -
     # Decoders that start alike ask alike things of the shared encoder.
     torch.manual_seed(plan.seed + 1)
     model = model_for(spec, shared)
-    model.start_from(facts.text_vectors, some_features)
+    outputs = (text for sample in samples[:: 1 + len(samples) // STATISTICS_TEXTS] for text in sample.references)
+    model.start_from(facts.text_vectors, some_features, outputs)
     if isinstance(model, Captioner) and not member.share_decoder:  # a shared decoder's start is sent to the server
         model.start_from_frequencies(some_texts)
     if language_model and isinstance(model, LanguageModelCaptioner):

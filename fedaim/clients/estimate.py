@@ -31,13 +31,13 @@ def estimate(plan: Agreement, datasets: Mapping[str, Dataset]) -> dict[str, int]
         pass
     with torch.device("meta"):
         shared = SharedEncoder(plan.model, InputShape(FEATURE_WIDTH, plan.features.grid, 1, True))
-    shared_size = sum(parameter.numel() for parameter in shared.parameters())
+    shared_size, aimnet_size = (sum(weight.numel() for weight in part.parameters()) for part in (shared, shared.aimnet))
     decoder_size = plan.model.width * (14 * plan.model.width + TYPICAL_VOCABULARY)
     training = 0
     for member in plan.clients:
         images = len(datasets[member.name].images("train"))
         seen = plan.rounds * steps_per_round(plan, images) * min(plan.training.batch_size, images)
-        training += 6 * seen * (shared_size * REGIONS + decoder_size * TYPICAL_WORDS_PER_IMAGE[member.task])
+        training += 6 * seen * (aimnet_size * REGIONS + decoder_size * TYPICAL_WORDS_PER_IMAGE[member.task])
     extraction = 0 if plan.features.backbone == "pixels" else len(missing) * BACKBONE_FLOPS
     rate = _flops_per_second()
     return {

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from fedaim.clients.batches import Batches
+from fedaim.clients.blending import RELIANCES
 from fedaim.clients.captioning.pointing import PointingCaptioner
 from fedaim.clients.model_folder import save_model
 from fedaim.clients.scoring import score, validation_score, write_predictions
@@ -20,7 +21,7 @@ from fedaim.data.samples import Dataset
 from fedaim.eval.captions import usual_metrics
 from fedaim.eval.results import ClientResult, Example, RoundRecord
 from fedaim.eval.scores import SLOW_METRICS
-from fedaim.protocol import Arrays
+from fedaim.protocol import PREDICTOR_PREFIX, Arrays
 from fedaim.run_folder import RunFolder
 
 VALIDATION_IMAGES = 1_000
@@ -56,9 +57,12 @@ class Learner:
             self._validate(record)
         return record
 
-    def _validate(self, record: RoundRecord) -> None:
+    def _validation_score(self) -> float:
         predictions = self.validation.predict(self.model, quick=True)
-        record.val = validation_score(self.member.task, self.validation.samples, predictions)
+        return validation_score(self.member.task, self.validation.samples, predictions)
+
+    def _validate(self, record: RoundRecord) -> None:
+        record.val = self._validation_score()
         if self.best_round == record.round:
             self.best = weights_of(self.model)
 
@@ -72,13 +76,31 @@ class Learner:
         """Put the best weights into the model, and return their validation score."""
         if self.rounds[-1].val is None:  # the site missed the last round
             self._validate(self.rounds[-1])
-        load_weights_into(self.model, self.best)
+        # The predictor had no part in that score, so the latest one stays.
+        latest = {
+            name: a for name, a in weights_of(self.model).items() if name.startswith(f"shared.{PREDICTOR_PREFIX}")
+        }
+        load_weights_into(self.model, self.best | latest)
         return max(record.val for record in self.rounds if record.val is not None)
+
+    def _choose_reliance(self) -> float | None:
+        """Of equally good ones, the least."""
+        if self.model.shared.predictor is None:
+            return None
+
+        def score_with(reliance: float) -> float:
+            self.model.reliance.fill_(reliance)
+            return self._validation_score()
+
+        chosen = max(RELIANCES, key=score_with)
+        self.model.reliance.fill_(chosen)
+        return chosen
 
     def finish(self, folder: RunFolder, notes: Sequence[str] = ()) -> ClientResult:
         """Save the best model, then its test predictions, and only then score them."""
         name, task = self.member.name, self.member.task
         self.load_best()
+        reliance = self._choose_reliance()
         save_model(folder.model(name), self.model, self.plan.features, self.cache.extractor.key)
         test = Batches.of(self.dataset, "test", self.cache)
         predictions = test.predict(self.model)
@@ -95,6 +117,7 @@ class Learner:
             rounds=self.rounds,
             self_critical=self.self_critical,
             best_round=self.best_round,
+            reliance=reliance,
             notes=[*scores.notes, *notes],
             skipped=[f"{skip.item} {skip.reason}" for skip in self.dataset.skipped],
             examples=self._examples(test.spread(EXAMPLES)),

@@ -14,7 +14,7 @@ from fedaim.clients.training import Trainer, steps_per_round
 from fedaim.config import Agreement, Member
 from fedaim.data.samples import Dataset
 from fedaim.eval.results import ClientResult
-from fedaim.protocol import TASK_PREFIXES
+from fedaim.protocol import PREDICTOR_PREFIX, TASK_PREFIXES
 from fedaim.run_folder import RunFolder
 from fedaim.tensor_files import load_checkpoint, save_checkpoint
 from fedaim.terminal import log
@@ -74,8 +74,12 @@ def _build(plan: Agreement, datasets: Mapping[str, Dataset]) -> tuple[dict[str, 
 
 
 def _tie(model: SiteModel, other: SiteModel) -> None:
-    """Make both use one aimNet and detector, and one mapping and adapter if they have one task."""
+    """Make both use one aimNet, detector and predictor, and one mapping and adapter if they have one task."""
     for name, parameter in other.shared.named_parameters():
-        if model.spec.task == other.spec.task or not name.startswith(TASK_PREFIXES):
+        if (
+            model.spec.task == other.spec.task
+            or name.startswith(PREDICTOR_PREFIX)
+            or not name.startswith(TASK_PREFIXES)
+        ):
             owner, _, attribute = name.rpartition(".")
             setattr(model.shared.get_submodule(owner), attribute, parameter)

@@ -20,7 +20,7 @@ from fedaim.compression import compress, decompress
 from fedaim.config import Agreement, Member
 from fedaim.data.samples import Dataset
 from fedaim.eval.results import ClientResult
-from fedaim.protocol import DECODER_PREFIX, DISAGREES, OUT_OF_TURN, Arrays, Refusal, Reply
+from fedaim.protocol import DECODER_PREFIX, DISAGREES, OUT_OF_TURN, TEACHING_TASK, Arrays, Refusal, Reply, is_lent
 from fedaim.run_folder import RunFolder
 from fedaim.tensor_files import load_checkpoint, save_checkpoint
 
@@ -35,11 +35,14 @@ class Site:
         model = new_model(agreement, member, train, facts)
         self.trainer = Trainer(member.name, agreement, model, train)
         self.learner = Learner(agreement, member, model, dataset, features.cache)
+        shared = dict(model.shared.named_parameters())
         # The allow-list: parameters only, so the site's statistics (buffers) are never among them.
-        self.exchanged: dict[str, nn.Parameter] = dict(model.shared.named_parameters())
+        self.exchanged: dict[str, nn.Parameter] = {n: p for n, p in shared.items() if not is_lent(n, member.task)}
         if member.share_decoder:
             own = ((name, p) for name, p in model.named_parameters() if not name.startswith("shared."))
             self.exchanged |= {DECODER_PREFIX + name: parameter for name, parameter in own}
+        has_teacher = any(client.task == TEACHING_TASK for client in agreement.clients)
+        self._received = self.exchanged | (shared if has_teacher else {})
         self.shapes = {name: tuple(parameter.shape) for name, parameter in self.exchanged.items()}
         self._decoder_start = {name: a for name, a in self._weights().items() if name.startswith(DECODER_PREFIX)}
         self._unsent: Arrays = {}  # what compression has rounded away so far
@@ -80,10 +83,10 @@ class Site:
         return Reply(self._last_update, self._unless_noised({"loss": record.loss, "val": record.val}))
 
     def _train(self, number: int, weights: Arrays) -> None:
-        if self.shapes != {name: array.shape for name, array in weights.items()}:
+        if {name: p.shape for name, p in self._received.items()} != {name: a.shape for name, a in weights.items()}:
             raise Refusal(DISAGREES, "The server's weights do not fit the agreed model.")
         with torch.no_grad():
-            for name, parameter in self.exchanged.items():
+            for name, parameter in self._received.items():
                 parameter.copy_(torch.tensor(weights[name]))
         loss = self.trainer.run_round(number)
         update = {name: array - weights[name] for name, array in self._weights().items()}

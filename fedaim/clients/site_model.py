@@ -1,7 +1,7 @@
 """What the captioner and the answerer have in common: features > concepts > aimNet."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -58,6 +58,7 @@ class Encoded:
     scores: Tensor | None = None  # (B, concepts), the detector's own
     evidence: Tensor | None = None  # (B, concepts + 1), how far above usual; the last is 0, for other words
     top: Tensor | None = None  # (B, 36), the concepts that aimNet was given
+    whole: Tensor | None = None  # (B, F), the whole-image vector, standardised
 
     def embed(self, ids: Tensor) -> Tensor:
         return _embed(ids, self.word_vectors)
@@ -71,6 +72,7 @@ class SiteModel(nn.Module, ABC):
     feature_mean: Tensor
     feature_scale: Tensor
     usual_scores: Tensor
+    reliance: Tensor  # on the concept predictor; 0 while training
     concept_rows: Tensor
     row_concepts: Tensor
 
@@ -93,14 +95,19 @@ class SiteModel(nn.Module, ABC):
         self.register_buffer("feature_mean", torch.zeros(2, spec.shape.feature_width))  # whole, cells
         self.register_buffer("feature_scale", torch.ones(2, spec.shape.feature_width))
         self.register_buffer("usual_scores", torch.zeros(len(spec.concepts)))
+        self.register_buffer("reliance", torch.zeros(()))
 
     @torch.no_grad()
-    def start_from(self, text_vectors: Tensor | None, features: Tensor) -> None:
-        """Set the public word vectors, and the site's own statistics from some of its training images."""
+    def start_from(self, text_vectors: Tensor | None, features: Tensor, outputs: Iterable[str]) -> None:
+        """Set the public word vectors, and the site's statistics from some training images and captions or answers."""
         width, related, weight = self.spec.settings.width, self.row_concepts, self.embedding
         public = public_vectors(self.spec.concepts, text_vectors, width)
+        meanings = public_meanings(self.spec.concepts, text_vectors, width)
         if self.shared.adapter is not None:
-            self.shared.adapter.meanings.copy_(public_meanings(self.spec.concepts, text_vectors, width))
+            self.shared.adapter.meanings.copy_(meanings)
+        if self.shared.predictor is not None:
+            used = [concept for text in outputs for concept in self.concepts_said(text)]
+            self.shared.predictor.start_from(meanings, torch.tensor(used, dtype=torch.long))
         weight[: len(self.vocabulary)] = seeded_vectors(self.vocabulary.words, width)
         inflected = (related < len(public)).nonzero()[:, 0]
         weight[inflected] = 0.8 * public[related[inflected]] + 0.6 * weight[inflected]
@@ -118,6 +125,10 @@ class SiteModel(nn.Module, ABC):
         none = [len(self.spec.concepts)]
         return torch.tensor([(self.concept_index.find_all(text) or none)[-1] for text in texts])
 
+    def concepts_said(self, output: str) -> list[int]:
+        """Those of a caption or an answer, as the predictor counts them."""
+        return self.concept_index.find_all(output)
+
     def rate_of(self, parameter: str) -> float:
         """The multiple of the learning rate that a parameter trains at."""
         return 1.0
@@ -128,19 +139,27 @@ class SiteModel(nn.Module, ABC):
         vectors: Tensor = self.embedding
         if self.shared.adapter is not None:
             vectors = vectors + self.shared.adapter().index_select(0, self.row_concepts)
+        scaled = self.standardise(features)
+        if self.shared.detector is None:
+            return Encoded(self.shared.aimnet(scaled, None), vectors, regions)
+        scores, evidence = self.detect(features, scaled)
+        # Some words score high on any image, and some are simply common: take off half of the usual score.
+        ranking = (evidence[:, :-1] + self.usual_scores / 2).argsort(dim=1, descending=True, stable=True)
+        top = ranking[:, torch.arange(REGIONS, device=ranking.device) % ranking.shape[1]]  # a short list repeats
+        memory = self.shared.aimnet(scaled, _embed(self.concept_rows[top], vectors))
+        return Encoded(memory, vectors, regions, scores, evidence, top, scaled[:, 0])
+
+    def standardise(self, features: Tensor) -> Tensor:
         scaled = features[..., : self.spec.shape.feature_width].to(torch.float32, copy=True)  # all but a label
         for row, part in enumerate((slice(1), slice(1, None))):
             scaled[:, part].sub_(self.feature_mean[row]).mul_(self.feature_scale[row])
-        detector = self.shared.detector
-        if detector is None:
-            return Encoded(self.shared.aimnet(scaled, None), vectors, regions)
-        scores = detector(features[:, 0].float() if self.spec.shape.zero_shot else scaled[:, 1:])
-        evidence = _standardised(scores.detach()) - self.usual_scores
-        # Some words score high on any image, and some are simply common: take off half of the usual score.
-        ranking = (evidence + self.usual_scores / 2).argsort(dim=1, descending=True, stable=True)
-        top = ranking[:, torch.arange(REGIONS, device=ranking.device) % ranking.shape[1]]  # a short list repeats
-        memory = self.shared.aimnet(scaled, _embed(self.concept_rows[top], vectors))
-        return Encoded(memory, vectors, regions, scores, F.pad(evidence, (0, 1)), top)
+        return scaled
+
+    def detect(self, features: Tensor, scaled: Tensor) -> tuple[Tensor, Tensor]:
+        """`Encoded.scores` and `Encoded.evidence`."""
+        assert self.shared.detector is not None
+        scores = self.shared.detector(features[:, 0].float() if self.spec.shape.zero_shot else scaled[:, 1:])
+        return scores, F.pad(_standardised(scores.detach()) - self.usual_scores, (0, 1))
 
     def loss(self, features: Tensor, groups: Groups) -> Tensor:
         encoded = self.encode(features)

@@ -99,7 +99,7 @@ def answers(model: Model, images: Sequence[Picture], questions: Sequence[str], t
         raise FedaimError(f"The question must have from 1 to {MAX_TEXT_LENGTH:,} characters.")
     for pictures, features in model._extracted(images, "Answering"):
         with torch.no_grad(), autocast(model._device):
-            every = network.logits(network.encode(features), [questions] * len(pictures)).softmax(-1)
+            every = network.log_probs(network.encode(features), [questions] * len(pictures)).exp()
         chances, order = (part[:, :top].tolist() for part in every.sort(descending=True, stable=True))
         for i, ((picture, row), question) in enumerate(product(zip(pictures, features, strict=True), questions)):
             likeliest = {network.spec.answers[j]: chance for j, chance in zip(order[i], chances[i], strict=True)}

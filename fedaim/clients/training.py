@@ -3,18 +3,20 @@
 import hashlib
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 
 import torch
 from torch import Tensor
 
 from fedaim.clients.batches import Batches
+from fedaim.clients.captioning.teaching import predictor_loss
 from fedaim.clients.site_model import Groups, SiteModel
 from fedaim.config import Plan
 from fedaim.devices import autocast, pick_device
 from fedaim.errors import FedaimError
-from fedaim.protocol import Arrays
+from fedaim.protocol import TEACHING_TASK, Arrays
 
 MIN_STEPS = 8
 ROUNDS_PER_EPOCH = 4
@@ -33,6 +35,7 @@ class Trainer:
         self.model = model.to(self.device)
         self.steps = steps_per_round(plan, len(batches))
         self.proximal = plan.strategy.proximal if plan.strategy.name == "fedprox" else 0
+        self.teaches_predictor = model.shared.predictor is not None and model.spec.task == TEACHING_TASK
         self._seed = int.from_bytes(hashlib.sha256(f"{plan.seed} {name}".encode()).digest()[:6])
         # Mamba's A_log is a table of decay rates, not a weight matrix.
         alike = defaultdict(list)
@@ -53,8 +56,15 @@ class Trainer:
         return loss
 
     def round_steps(self, number: int) -> Iterator[Tensor]:
-        """Take the round's steps one at a time, yielding each loss."""
+        """Take the round's steps one at a time, yielding each of the decoder's losses."""
         torch.manual_seed(self._seed + number)
+        yield from self._steps(number, self.loss)
+        # In steps of its own, so that the rest of the model trains the same with it and without.
+        if self.teaches_predictor:
+            for _ in self._steps(number, partial(predictor_loss, self.model)):
+                pass
+
+    def _steps(self, number: int, loss_of: Callable[[Tensor, Groups], Tensor]) -> Iterator[Tensor]:
         first = (number - 1) * self.steps
         batches = self.batches.shuffled(self.plan.training.batch_size, self._seed, first)
         anchors = [(p, p.detach().clone()) for p in self.model.shared.parameters()] if self.proximal else []
@@ -62,7 +72,7 @@ class Trainer:
             self.model.train()
             self.optimiser.zero_grad()
             with autocast(self.device):
-                loss = self.loss(features.to(self.device), groups)
+                loss = loss_of(features.to(self.device), groups)
             loss.backward()
             for parameter, anchor in anchors:
                 if parameter.grad is not None:

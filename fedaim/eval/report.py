@@ -27,6 +27,7 @@ def write_run_report(
     clients = {
         result.name: {
             **result.model_dump(include={"task", "decoder", "test", "images", "best_round", "rounds", "notes"}),
+            "reliance": result.reliance,
             "bytes_sent": sum(record.sent for record in result.rounds),
             "bytes_received": sum(record.received for record in result.rounds),
         }

@@ -44,6 +44,7 @@ class ClientResult(BaseModel):
     best_round: int | None = None
     # The rest exists only where the client's data lives.
     self_critical: list[RoundRecord] = []  # the rounds of that last stage, if its model was kept
+    reliance: float | None = None  # on the concept predictor, if there is one
     notes: list[str] = []
     skipped: list[str] = []
     examples: list[Example] = []

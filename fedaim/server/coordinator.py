@@ -121,7 +121,7 @@ class Coordinator:
         state, strategy = self.state, self.agreement.strategy
 
         def read(name: str, message: Message) -> Reply:
-            shapes = {key: array.shape for key, array in state.weights_for(self.members[name]).items()}
+            shapes = {key: array.shape for key, array in state.trained_by(self.members[name]).items()}
             update = replies.read_update(message, wire_layout(shapes, strategy.precision))
             return Reply(update, replies.read_numbers(message, TRAIN_NUMBERS))
 
@@ -137,8 +137,9 @@ class Coordinator:
     def _record(self, numbers: dict[str, dict[str, float]]) -> None:
         width = {"float32": 4, "float16": 2, "int8": 1}[self.agreement.strategy.precision]
         for name, values in numbers.items():
-            count = sum(array.size for array in self.state.weights_for(self.members[name]).values())
-            record = {"round": self.state.round, "received": 4 * count, "sent": width * count, **values}
+            received = sum(array.nbytes for array in self.state.weights_for(self.members[name]).values())
+            sent = width * sum(array.size for array in self.state.trained_by(self.members[name]).values())
+            record = {"round": self.state.round, "received": received, "sent": sent, **values}
             self.state.rounds.setdefault(name, []).append(record)
 
     def _progress(self, numbers: dict[str, dict[str, float]]) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from fedaim.aimnet.shared import InputShape, initial_encoder
 from fedaim.config import Agreement, Member
-from fedaim.protocol import Arrays, group_of, groups_of
+from fedaim.protocol import TEACHING_TASK, Arrays, group_of, groups_of, is_lent
 from fedaim.tensor_files import load_checkpoint, save_checkpoint
 
 _ARRAY_FIELDS = ("weights", "moments")
@@ -27,11 +27,15 @@ class ServerState:
         given = self.extractor
         shape = InputShape(given["feature_width"], given["grid"], given["concepts"], bool(given["zero_shot"]))
         for name, parameter in initial_encoder(agreement.model, shape, agreement.seed).named_parameters():
-            for group in {group_of(name, member) for member in agreement.clients}:
+            for group in {group_of(name, member) for member in agreement.clients if not is_lent(name, member.task)}:
                 self.weights.setdefault(group, {})[name] = parameter.detach().numpy().copy()
 
-    def weights_for(self, member: Member) -> Arrays:
+    def trained_by(self, member: Member) -> Arrays:
         return {name: a for group in groups_of(member) for name, a in self.weights.get(group, {}).items()}
+
+    def weights_for(self, member: Member) -> Arrays:
+        lent = {name: a for name, a in self.weights.get(TEACHING_TASK, {}).items() if is_lent(name, member.task)}
+        return self.trained_by(member) | lent
 
     def save(self, path: Path) -> None:
         parts = {f"{kind}/{g}": arrays for kind in _ARRAY_FIELDS for g, arrays in getattr(self, kind).items()}

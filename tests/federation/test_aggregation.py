@@ -60,10 +60,10 @@ def test_aimnet_is_averaged_over_everyone_and_each_mapping_over_its_task(federat
     start = initial_encoder(load_federation(federation, overrides).model, InputShape(768, 6, 12, False), seed=0)
     for key, final in server_weights(tmp_path).items():
         group, name = key.split("/")
-        a, b, c = (reply.content["arrays"][name].numpy() for _, reply in replies[3:6])
-        captioning = (24 * a + 8 * b) / 32
-        expected = {"all": (captioning + c) / 2, "captioning": captioning, "vqa": c}[group]
-        assert ("mapping" in name or "adapter" in name) == (group != "all")
+        parts = {"all": (3 / 8, 1 / 8, 1 / 2), "captioning": (3 / 4, 1 / 4, 0), "vqa": (0, 0, 1)}[group]
+        updates = (reply.content["arrays"] for _, reply in replies[3:6])
+        expected = sum(part * update[name].numpy() for part, update in zip(parts, updates, strict=True) if part)
+        assert any(word in name for word in ("mapping", "adapter", "predictor")) == (group != "all")
         np.testing.assert_allclose(final - start.get_parameter(name).detach().numpy(), expected, atol=1e-6)
 
 

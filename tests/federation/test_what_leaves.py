@@ -36,11 +36,12 @@ def test_every_message_holds_only_shared_weights_and_numbers(copied, replies, tm
 
     assert len(replies) == 3 * (1 + TINY["rounds"] + 1)
     shared = {name.partition("/")[2]: array.shape for name, array in server_weights(tmp_path / "run").items()}
-    assert {name.split(".")[0] for name in shared} == {"aimnet", "adapter", "detector"}
-    for _, reply in replies:
+    assert {name.split(".")[0] for name in shared} == {"aimnet", "adapter", "detector", "predictor"}
+    for site, reply in replies:
+        trained = {name: shape for name, shape in shared.items() if site != "site-c" or "predictor" not in name}
         assert set(reply.content) == {"arrays", "numbers"} and not reply.content.config_records
         tensors = {name: array.shape for name, array in reply.content["arrays"].items()}
-        assert tensors == (shared if reply.metadata.message_type == "train" else {})
+        assert tensors == (trained if reply.metadata.message_type == "train" else {})
         assert all(name in NUMBERS and type(value) in (int, float) for name, value in reply.content["numbers"].items())
         assert MARKER.encode() not in wire_bytes(reply)
     for site in ("site-a", "site-c"):
@@ -106,9 +107,11 @@ def test_decoders_are_averaged_only_by_consent_and_over_public_words(copied, rep
     assert "captioning-spatial/decoder.embedding" in server_weights(tmp_path / "run")
 
 
-def test_the_adapter_can_be_kept_out_of_every_message(federation, replies, tmp_path):
-    fedaim.run(federation, tmp_path, overrides={**TINY, "rounds": 1, "model.adapter": False})
-    assert {name.split(".")[0] for _, reply in replies for name in reply.content["arrays"]} == {"aimnet", "detector"}
+@pytest.mark.parametrize("part", ["adapter", "predictor"])
+def test_a_part_that_shows_words_can_be_kept_out_of_every_message(federation, replies, tmp_path, part):
+    fedaim.run(federation, tmp_path, overrides={**TINY, "rounds": 1, f"model.{part}": False})
+    sent = {name.split(".")[0] for _, reply in replies for name in reply.content["arrays"]}
+    assert sent == {"aimnet", "detector", "adapter", "predictor"} - {part}
 
 
 def test_clipping_and_noise_have_the_stated_size():

@@ -142,7 +142,7 @@ def test_the_picture_lights_the_part_that_decided(tmp_path):
     trainer = untrained(tmp_path, Member(name="a", task="vqa"), samples, 40)
     features = torch.randn(trainer.batches.features().shape[1:]).repeat(2, 1, 1)
     features[0, 1 + 6 * 1 + 4] *= -1  # only row 1, column 4 tells the two apart
-    trainer.model.start_from(None, features.float().to(trainer.device))
+    trainer.model.start_from(None, features.float().to(trainer.device), ["yes", "no"])
     trainer.loss = lambda *_: trainer.model.loss(features.to(trainer.device), [[sample] for sample in samples])
     trainer.run_round(1)
     white = Image.new("RGB", (60, 60), "white")

@@ -10,11 +10,12 @@ from torch.nn import functional as F
 
 from fedaim.aimnet.blocks import zeroed
 from fedaim.aimnet.shared import SharedEncoder
+from fedaim.clients.blending import blend
 from fedaim.clients.captioning.beam_search import State, Step, beam_search
 from fedaim.clients.captioning.prefixes import Prefixes
 from fedaim.clients.captioning.transformer import TransformerDecoder
 from fedaim.clients.site_model import Encoded, Groups, ModelSpec, SiteModel, pad_texts, some_of
-from fedaim.clients.vocabulary import END, PAD, START, UNKNOWN
+from fedaim.clients.vocabulary import END, PAD, SPECIALS, START, UNKNOWN
 from fedaim.data.samples import Sample
 
 CAPTIONS_PER_STEP = 5  # of one image
@@ -97,9 +98,25 @@ class Captioner(SiteModel):
                 log_probs = self.log_probs(hidden[:, :, 0], some)
                 return log_probs.index_fill_(-1, never if is_first else never[1:], -torch.inf), state
 
-            return step
+            return self._with_predictor(step, some) if self.reliance else step
 
         return beam_search(step_for, torch.arange(len(encoded.memory), device=device), beams, self.spec.max_length + 1)
+
+    def _with_predictor(self, step: Step, encoded: Encoded) -> Step:
+        """The state gains one part: each beam's latest concepts."""
+        predictor, none, reliance = self.shared.predictor, len(self.spec.concepts), float(self.reliance)
+        assert predictor is not None
+        concepts = F.pad(self.row_concepts[len(SPECIALS) : len(self.vocabulary)], (len(SPECIALS), 0), value=none)
+
+        def blended(last: Tensor, state: State, is_first: bool) -> tuple[Tensor, State]:
+            said, nearby = concepts[last].view(-1, 1), predictor.padded([[]] * len(last)) if is_first else state[-1]
+            nearby = torch.where(said == none, nearby, torch.cat([said, nearby[:, :-1]], dim=1))
+            images = torch.arange(len(last), device=last.device).repeat_interleave(last.shape[1])
+            predicted = predictor(encoded.whole, encoded.evidence, images, nearby, torch.zeros_like(images).bool())
+            own, state = step(last, state[:-1], is_first)
+            return blend(own.flatten(0, 1), concepts, predicted, 1 - reliance, reliance).view_as(own), (*state, nearby)
+
+        return blended
 
     def predict(self, features: Tensor, groups: Groups, quick: bool = False) -> list[str]:
         ids = self.search(self.encode(features), 1 if quick else self.spec.beam_size)

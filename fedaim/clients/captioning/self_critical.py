@@ -33,7 +33,7 @@ class SelfCriticalTrainer(Trainer):
         training = plan.training.model_copy(update={"learning_rate": RATE * plan.training.learning_rate})
         stage = plan.model_copy(update={"rounds": training.self_critical_rounds, "training": training})
         super().__init__(name, stage, model, batches)
-        self.proximal = 0
+        self.proximal, self.teaches_predictor = 0, False
         self.reward = CiderReward([_texts(s.references) for s in batches.spread(RARITY_IMAGES).samples])
 
     def loss(self, features: Tensor, groups: Groups) -> Tensor:

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from fedaim.aimnet.blocks import zeroed
 from fedaim.aimnet.shared import SharedEncoder
+from fedaim.clients.blending import blend
 from fedaim.clients.site_model import Encoded, Groups, ModelSpec, SiteModel, pad_texts, some_of
 from fedaim.clients.vocabulary import PAD, UNKNOWN
 from fedaim.data.samples import Sample
@@ -16,11 +17,13 @@ from fedaim.regions import BOX
 
 QUESTIONS_PER_STEP = 8  # of one image
 MAX_ANSWERS = 3_000
+AS_IN_CAPTIONS = {"1": "one", "2": "two", "3": "three", "4": "four", "5": "five", "6": "six"}
 
 
 class Answerer(SiteModel):
     answer_concepts: Tensor
     answer_rows: Tensor
+    predicted_columns: Tensor
 
     def __init__(self, spec: ModelSpec, shared: SharedEncoder, decoder: nn.Module) -> None:
         super().__init__(spec, shared)
@@ -35,6 +38,11 @@ class Answerer(SiteModel):
         concepts = self.concepts_of(spec.answers)
         self.register_buffer("answer_concepts", concepts, persistent=False)
         self.register_buffer("answer_rows", F.pad(self.concept_rows, (0, 1))[concepts], persistent=False)
+        columns = [(self.concepts_said(answer) or [len(spec.concepts)])[0] for answer in spec.answers]
+        self.register_buffer("predicted_columns", torch.tensor(columns), persistent=False)
+
+    def concepts_said(self, output: str) -> list[int]:
+        return super().concepts_said(AS_IN_CAPTIONS.get(output, output))[-1:]
 
     def describing_text(self, sample: Sample) -> str:
         denied = all(answer.lower() in ("no", "0") for answer in sample.references)
@@ -56,6 +64,17 @@ class Answerer(SiteModel):
             logits = logits + (0.5 + self.trust(question)) * encoded.evidence[:, None, self.answer_concepts]
         return logits[lengths > 0].float()
 
+    def log_probs(self, encoded: Encoded, questions: Sequence[Sequence[str]]) -> Tensor:
+        """`logits`, swayed by what captions would say near the question's concepts."""
+        own, predictor = self.logits(encoded, questions).log_softmax(-1), self.shared.predictor
+        if predictor is None or not self.reliance:
+            return own
+        images = torch.tensor([image for image, texts in enumerate(questions) for _ in texts], device=own.device)
+        nearby = predictor.padded([self.concept_index.find_all(text)[::-1] for texts in questions for text in texts])
+        predicted = predictor(encoded.whole, encoded.evidence, images, nearby, torch.ones_like(images).bool())
+        # The predictor does not know what is asked, so the decoder keeps its full say.
+        return blend(own, self.predicted_columns, predicted, 1, float(self.reliance))
+
     def _ids(self, question: str) -> list[int]:
         return self.vocabulary.encode(question)[: self.spec.max_length] or [UNKNOWN]
 
@@ -71,8 +90,8 @@ class Answerer(SiteModel):
         return F.cross_entropy(logits, targets.to(logits.device))
 
     def predict(self, features: Tensor, groups: Groups, quick: bool = False) -> list[str]:
-        logits = self.logits(self.encode(features), [[sample.question for sample in group] for group in groups])
-        return [self.spec.answers[i] for i in logits.argmax(-1).tolist()]
+        log_probs = self.log_probs(self.encode(features), [[sample.question for sample in group] for group in groups])
+        return [self.spec.answers[i] for i in log_probs.argmax(-1).tolist()]
 
 
 def frequent_answers(samples: Iterable[Sample]) -> list[str]:
