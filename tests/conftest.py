@@ -1,4 +1,5 @@
 import os
+import shutil
 from functools import partial
 
 import pytest
@@ -6,7 +7,7 @@ from hypothesis import HealthCheck, settings
 
 import fedaim.launch  # turns Flower's telemetry off before anything imports it
 from fedaim.data.demo import DEPLOYED_SITES, write_demo
-from tests.support import TINY, run_cli
+from tests.support import STORED, TINY, run_cli
 
 # The test models are too small for more threads to help, and scores repeat only at one thread count.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -37,3 +38,11 @@ def finished_run(federation, tmp_path_factory):
     out = tmp_path_factory.mktemp("run")
     fedaim.run(federation, out, overrides=TINY)
     return out
+
+
+@pytest.fixture
+def released(tmp_path, monkeypatch):
+    """A copy of what release a137ab0 stored, with its feature cache in use."""
+    folder = shutil.copytree(STORED / "a137ab0", tmp_path / "released")
+    monkeypatch.setenv("FEDAIM_CACHE", str(folder / "cache"))
+    return folder

@@ -14,6 +14,7 @@ from safetensors.numpy import load_file
 from fedaim.cli.main import main
 
 SHARED = Path(__file__).parents[2] / "shared"
+STORED = Path(__file__).with_name("stored")
 needs_real_data = pytest.mark.skipif(not (SHARED / "data").is_dir(), reason="../shared/data is absent")
 # A federation small enough to train in a second or two.
 TINY = {
@@ -87,3 +88,12 @@ def plant_marker(folder, marker):
     for path in [*folder.glob("*/captions_*.json"), *folder.glob("*/questions_*.csv")]:
         text = path.read_text().replace("scene_", f"{marker}_scene_").replace('"caption": "', f'"caption": "{marker} ')
         path.write_text(text.replace("?,", f" {marker}?,{marker} "))
+
+
+def assert_ends_as_released(clients, run):
+    """Losses may differ in their last digits from one processor to another."""
+    expected = json.loads((STORED / "a137ab0/expected.json").read_text())[run]
+    assert clients.keys() == expected.keys()
+    for name, then in expected.items():
+        assert [record["loss"] for record in clients[name]["rounds"]] == pytest.approx(then["losses"], rel=2e-3)
+        assert {metric: clients[name]["test"][metric] for metric in then["test"]} == pytest.approx(then["test"])

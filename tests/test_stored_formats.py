@@ -2,18 +2,22 @@
 
 import json
 import shutil
-from pathlib import Path
+import sys
 
 import pytest
 
 import fedaim
+from tests.support import STORED, assert_ends_as_released
 
-STORED = Path(__file__).with_name("stored")
+MODELS = sorted(
+    path.parent.relative_to(STORED / "a137ab0")
+    for place in ("models", "finished/clients", "comparison/runs/seed-0/federated/clients")
+    for path in (STORED / "a137ab0" / place).glob("*/model.json")
+)
 
 
-@pytest.mark.parametrize("folder", sorted(STORED.iterdir()), ids=lambda path: path.name)
-def test_a_stored_run_is_recognised_and_its_models_predict_as_they_did(folder, tmp_path):
-    folder = shutil.copytree(folder, tmp_path / "copy")
+def test_a_stored_run_is_recognised_and_its_models_predict_as_they_did(tmp_path):
+    folder = shutil.copytree(STORED / "format-1", tmp_path / "copy")
     clients = json.loads((folder / "run/metrics.json").read_text())["clients"]
     assert fedaim.run(folder / "federation.toml", folder / "run") == {name: c["test"] for name, c in clients.items()}
 
@@ -26,3 +30,37 @@ def test_a_stored_run_is_recognised_and_its_models_predict_as_they_did(folder, t
     saved = json.loads((folder / "run/clients/answerer/predictions.json").read_text())
     answers = [answerer.ask(folder / "answerer/images" / name, question) for name, question in asked]
     assert answers == [row["answer"] for row in saved]
+
+
+@pytest.mark.parametrize(
+    ("file", "run"),
+    [("plain", "finished"), ("shared", "half-finished"), ("self-critical", "half-self-critical")],
+)
+def test_a_released_run_ends_as_it_would_have(released, file, run):
+    fedaim.run(released / f"{file}.toml", released / run)
+    assert_ends_as_released(json.loads((released / run / "metrics.json").read_text())["clients"], run)
+
+
+def test_a_released_comparison_is_read_and_its_pooled_arm_goes_on(cli, released):
+    out = released / "comparison"
+    command = "compare", released / "regions.toml", "--out", out, "--seeds", 1
+    before = json.loads((out / "compare.json").read_text())["clients"]
+    assert cli(*command, "--quick").code == 0
+    for name, now in json.loads((out / "compare.json").read_text())["clients"].items():
+        assert {key: now[key] for key in before[name]} == before[name]
+    assert cli(*command).code == 0
+    results = {name: json.loads((out / f"runs/seed-0/pooled/state/{name}.json").read_text()) for name in before}
+    assert_ends_as_released(results, "half-pooled")
+
+
+@pytest.mark.parametrize("path", MODELS, ids=lambda path: path.name)
+def test_a_released_model_says_the_same(cli, released, monkeypatch, path):
+    monkeypatch.syspath_prepend(released)
+    monkeypatch.setenv("PATH", "")  # no Java
+    spec, out = json.loads((released / path / "model.json").read_text()), released / "out"
+    site, test = ("d", "questions_test.csv") if spec["task"] == "vqa" else ("a", "captions_test.json")
+    data = "--images", released / "data" / site / "images", "--test", released / "data" / site / test
+    outcome = cli("evaluate", released / path, *data, "--out", out, "--decoder", spec["decoder"])
+    sys.modules.pop("my_decoders", None)
+    assert outcome.code == 0, outcome.err
+    assert (out / "predictions.json").read_text() == (released / path / "predictions.json").read_text()
