@@ -11,7 +11,7 @@ import numpy as np
 from fedaim.config import SPLITS, Agreement, Member
 from fedaim.errors import FedaimError
 
-VERSION = 1
+VERSION = 2  # parties work together if they have the same one, whatever their releases
 Arrays = dict[str, np.ndarray]
 Shapes = dict[str, tuple[int, ...]]
 
@@ -26,12 +26,13 @@ TRAIN_NUMBERS = ("loss", "val")
 MAX_UPDATE_BYTES = 1_000_000_000
 
 # The only reasons for a failure that a site gives; the details stay in its own log.
-FAILED, DISAGREES, OUT_OF_TURN = 1000, 1001, 1002
+FAILED, DISAGREES, OUT_OF_TURN, BAD_WEIGHTS = 1000, 1001, 1002, 1005
 TOO_LARGE, UNREADABLE = 1003, 1004  # found by the server
 REASONS = {
     FAILED: "failed; its own log says why",
     DISAGREES: "refuses settings that differ from those in its kit",
     OUT_OF_TURN: "refuses a request that is out of turn",
+    BAD_WEIGHTS: "refuses weights that are not finite, or absurdly large",
     TOO_LARGE: f"sent more than {MAX_UPDATE_BYTES // 10**6:,} MB",
     UNREADABLE: "sent a message that cannot be read",
 }

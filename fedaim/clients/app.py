@@ -5,20 +5,14 @@ from typing import Any
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Error, Message, MetricRecord, RecordDict
-from flwr.client.mod import secaggplus_mod
 from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable
-from flwr.common import Code, FitRes, Status, ndarrays_to_parameters
-from flwr.common.secure_aggregation.secaggplus_constants import RECORD_KEY_CONFIGS, Key
-from flwr.compat.common.recorddict_compat import fitres_to_recorddict
 
 from fedaim import protocol
+from fedaim.clients.masking import masking_mod, to_be_masked
 from fedaim.clients.outgoing import OutgoingFilter, append_to_audit_log, describe
 from fedaim.clients.site import Site
-from fedaim.config import MIN_HIDDEN
-from fedaim.protocol import ARRAYS, CONFIG, DISAGREES, FAILED, NUMBERS, REASONS, Arrays, Refusal, Reply
-
-MAX_GROUPS = 16  # bounds the vector that a server may ask a site to fill
+from fedaim.protocol import ARRAYS, BAD_WEIGHTS, CONFIG, DISAGREES, FAILED, NUMBERS, REASONS, Arrays, Refusal, Reply
 
 
 def build_client_app(site: Site, on_failure: Callable[[Exception], None]) -> ClientApp:
@@ -42,9 +36,8 @@ def build_client_app(site: Site, on_failure: Callable[[Exception], None]) -> Cli
             config = message.content.config_records.get(CONFIG, ConfigRecord())
             if config.get("agreement") != agreed:
                 raise Refusal(DISAGREES, "The server's settings differ from those in this site's kit.")
-            arrays = {name: array.numpy() for name, array in message.content.array_records[ARRAYS].items()}
-            reply = outgoing.check(kind, answer(arrays, config))
-            content = _to_be_masked(reply, config) if is_secure and kind == protocol.TRAIN else _content(reply)
+            reply = outgoing.check(kind, answer(_arrays(message), config))
+            content = to_be_masked(reply, config) if is_secure and kind == protocol.TRAIN else _content(reply)
             return Message(content, reply_to=message)
 
         return handle
@@ -59,32 +52,21 @@ def build_client_app(site: Site, on_failure: Callable[[Exception], None]) -> Cli
     for kind, answer in queries.items():
         app.query(kind.removeprefix("query."))(handler(kind, answer))
     train = handler(protocol.TRAIN, lambda weights, config: site.train(int(config["round"]), weights))
-    app.train(mods=[_require_masking, secaggplus_mod] if is_secure else [])(train)
+    app.train(mods=[masking_mod] if is_secure else [])(train)
     app.evaluate()(handler(protocol.FINISH, lambda arrays, config: site.finish()))
     return app
+
+
+def _arrays(message: Message) -> Arrays:
+    try:
+        return {name: np.asarray(array.numpy()) for name, array in message.content.array_records[ARRAYS].items()}
+    except Exception:  # NumPy raises many kinds on a forged header; it never unpickles here
+        raise Refusal(BAD_WEIGHTS, "The server sent a tensor that cannot be read. Tell whoever runs it.") from None
 
 
 def _content(reply: Reply) -> RecordDict:
     arrays = ArrayRecord({name: Array(array) for name, array in reply.arrays.items()})
     return RecordDict({ARRAYS: arrays, NUMBERS: MetricRecord(dict(reply.numbers))})
-
-
-def _require_masking(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
-    config: Any = message.content.config_records.get(RECORD_KEY_CONFIGS)
-    if config is None or config.get(Key.THRESHOLD, MIN_HIDDEN) < MIN_HIDDEN:
-        raise Refusal(DISAGREES, f"The server asked for an update that {MIN_HIDDEN} sites would not hide.")
-    return call_next(message, context)
-
-
-def _to_be_masked(reply: Reply, config: Any) -> RecordDict:
-    """The vector that `server.secure` describes, in the legacy form that Flower's SecAgg+ masks."""
-    if config["size"] > MAX_GROUPS * sum(array.size for array in reply.arrays.values()):
-        raise Refusal(DISAGREES, "The server asked for a vector far larger than the agreed model.")
-    vector = np.zeros(config["size"], dtype=np.float32)
-    for name, slot, share in zip(sorted(reply.arrays), config["slots"], config["shares"], strict=True):
-        vector[slot : slot + reply.arrays[name].size] = share * reply.arrays[name].ravel()
-    result = FitRes(Status(Code.OK, ""), ndarrays_to_parameters([vector]), 1, dict(reply.numbers))
-    return fitres_to_recorddict(result, keep_input=False)
 
 
 def _audit_entry(request: Message, reply: Message) -> dict[str, Any]:

@@ -11,6 +11,7 @@ import secrets
 import numpy as np
 
 from fedaim.config import PrivacySettings
+from fedaim.errors import FedaimError
 from fedaim.protocol import Arrays
 
 
@@ -18,6 +19,8 @@ def clip_and_noise(update: Arrays, settings: PrivacySettings) -> Arrays:
     if settings.clip is None:
         return update
     norm = math.sqrt(sum(float(np.square(array, dtype=np.float64).sum()) for array in update.values()))
+    if not math.isfinite(norm):  # no factor could clip it
+        raise FedaimError("Training diverged, so this round's update was not sent. Lower training.learning_rate.")
     factor = min(1.0, settings.clip / max(norm, 1e-30))
     # Never from the run's seed: the server knows that, and could subtract the noise.
     generator = np.random.default_rng(secrets.randbits(128))

@@ -12,6 +12,7 @@ from fedaim.clients.batches import Batches
 from fedaim.clients.building import new_model
 from fedaim.clients.captioning.self_critical import train_self_critically
 from fedaim.clients.features import Features
+from fedaim.clients.incoming import check_weights
 from fedaim.clients.learner import Learner, load_weights_into, weights_of
 from fedaim.clients.overlap import OverlapCheck
 from fedaim.clients.privacy import clip_and_noise, epsilon
@@ -83,8 +84,7 @@ class Site:
         return Reply(self._last_update, self._unless_noised({"loss": record.loss, "val": record.val}))
 
     def _train(self, number: int, weights: Arrays) -> None:
-        if {name: p.shape for name, p in self._received.items()} != {name: a.shape for name, a in weights.items()}:
-            raise Refusal(DISAGREES, "The server's weights do not fit the agreed model.")
+        check_weights(weights, {name: tuple(p.shape) for name, p in self._received.items()})
         with torch.no_grad():
             for name, parameter in self._received.items():
                 parameter.copy_(torch.tensor(weights[name]))

@@ -4,6 +4,7 @@ SecAgg+ sums one vector of the same length from every site. Each group of weight
 puts its update, times its share, in the slots of its groups and zeros elsewhere.
 """
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,6 +20,7 @@ from flwr.serverapp import Grid
 
 from fedaim.config import MIN_HIDDEN, Agreement
 from fedaim.errors import FedaimError
+from fedaim.masks import CLIPPING_RANGE, LEVELS, MODULUS, expand_mask
 from fedaim.protocol import CONFIG, TRAIN_NUMBERS, Arrays, groups_of
 from fedaim.server.aggregation import shares
 from fedaim.server.link import Link
@@ -26,7 +28,8 @@ from fedaim.server.replies import check_numbers
 from fedaim.server.state import ServerState
 from fedaim.terminal import log
 
-CLIPPING_RANGE = 1.0  # of one weight's change, times the site's share; Flower encodes it in 22 bits
+# Flower has no setting for this.
+vars(sys.modules[SecAggPlusWorkflow.__module__])["pseudo_rand_gen"] = expand_mask
 
 
 def secure_mean(
@@ -83,7 +86,13 @@ class _Workflow(SecAggPlusWorkflow):
         needed = max(MIN_HIDDEN, len(requests) // 2 + 1)
         # Every site holds a share of every other's secrets, and counts as one example.
         super().__init__(
-            1.0, needed / len(requests), max_weight=1.0, clipping_range=CLIPPING_RANGE, timeout=link.timeout
+            1.0,
+            needed / len(requests),
+            max_weight=1.0,
+            clipping_range=CLIPPING_RANGE,
+            quantization_range=LEVELS,
+            modulus_range=MODULUS,
+            timeout=link.timeout,
         )
         self.requests, self.parts, self.quorum = requests, parts, link.quorum
 
