@@ -17,17 +17,17 @@ import transformers
 from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutput
 
-from fedaim.clients.batches import PREDICTION_BATCH, Batches
-from fedaim.clients.building import new_model
-from fedaim.clients.captioning.beam_search import LENGTH_PENALTY
-from fedaim.clients.captioning.captioner import CAPTIONS_PER_STEP, Captioner
-from fedaim.clients.captioning.transformer import LAYERS
-from fedaim.clients.features import Features
-from fedaim.clients.site_model import Groups
-from fedaim.clients.vocabulary import END, PAD, START, UNKNOWN
-from fedaim.config_file import load_federation
 from fedaim.data.dataset import load_dataset
-from fedaim.devices import autocast, pick_device
+from fedaim.features.batches import PREDICTION_BATCH, Batches
+from fedaim.features.extraction import Features
+from fedaim.machine.devices import autocast, pick_device
+from fedaim.models.building import new_model
+from fedaim.models.captioning.beam_search import LENGTH_PENALTY
+from fedaim.models.captioning.captioner import CAPTIONS_PER_STEP, Captioner
+from fedaim.models.captioning.transformer import LAYERS
+from fedaim.models.on_aimnet import Groups
+from fedaim.models.vocabulary import END, PAD, START, UNKNOWN
+from fedaim.settings.file import load_federation
 
 DEVICE = pick_device()
 STEPS, PEER = 120, "transformers"

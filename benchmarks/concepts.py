@@ -10,13 +10,13 @@ from pathlib import Path
 
 import torch
 
-from fedaim.aimnet.backbones import open_backbone
-from fedaim.clients.batches import Batches
-from fedaim.clients.model_folder import read_model
-from fedaim.config import DataSettings
 from fedaim.data.dataset import load_test_set
-from fedaim.data.feature_cache import FeatureCache
-from fedaim.regions import REGIONS
+from fedaim.features.backbones import open_backbone
+from fedaim.features.batches import Batches
+from fedaim.features.cache import FeatureCache
+from fedaim.models.folder import read_model
+from fedaim.settings.data import DataSettings
+from fedaim.settings.model import REGIONS
 
 
 def show(name: str, found: list[set[str]], truths: list[set[str]]) -> None:

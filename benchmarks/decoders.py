@@ -8,13 +8,13 @@ import time
 from pathlib import Path
 from statistics import median
 
-from fedaim.clients.batches import Batches
-from fedaim.clients.building import new_model
-from fedaim.clients.features import Features
-from fedaim.clients.training import Trainer
-from fedaim.config_file import load_federation
 from fedaim.data.dataset import load_dataset
+from fedaim.features.batches import Batches
+from fedaim.features.extraction import Features
 from fedaim.launch.compare import SOLO_ARMS
+from fedaim.models.building import new_model
+from fedaim.settings.file import load_federation
+from fedaim.training.trainer import Trainer
 
 
 def main(file: Path) -> None:

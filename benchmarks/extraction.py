@@ -13,13 +13,13 @@ from PIL import Image
 from torch.nn import functional as F
 from transformers import AutoImageProcessor, AutoModel
 
-from fedaim.aimnet.backbones import open_backbone
-from fedaim.config import FeatureSettings
-from fedaim.data.feature_cache import FeatureCache
 from fedaim.data.image_folder import list_images
 from fedaim.data.images import file_digest
 from fedaim.data.samples import Dataset
-from fedaim.devices import pick_device
+from fedaim.features.backbones import open_backbone
+from fedaim.features.cache import FeatureCache
+from fedaim.machine.devices import pick_device
+from fedaim.settings.model import FeatureSettings
 
 DEVICE = pick_device()
 IMAGES, TURNS = (1024, 3) if DEVICE.type == "cuda" else (64, 3)

@@ -18,16 +18,16 @@ import numpy as np
 
 import fedaim.launch
 from benchmarks.measuring import in_fresh_process, resident_mb
-from fedaim import protocol
-from fedaim.clients.features import Features
 from fedaim.clients.site import Site
-from fedaim.clients.training import Trainer
-from fedaim.config import Agreement
-from fedaim.config_file import load_agreement, load_federation
 from fedaim.data.demo import write_demo
 from fedaim.data.federation import load_datasets
-from fedaim.launch.kits import open_kit, provision
-from fedaim.run_folder import RunFolder
+from fedaim.features.extraction import Features
+from fedaim.federation import protocol
+from fedaim.launch.deploy.kits import open_kit, provision
+from fedaim.settings.file import load_agreement, load_federation
+from fedaim.settings.schema import Agreement
+from fedaim.storage.run_folder import RunFolder
+from fedaim.training.trainer import Trainer
 
 # The default model, with next to no training, so that what is left is the cost of federating.
 IDLE = {"meteor": False, "model.width": 192, "model.ffn": 192, "training.steps": 1, "training.batch_size": 1}

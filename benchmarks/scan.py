@@ -13,7 +13,7 @@ from torch import Tensor
 
 from benchmarks.measuring import in_fresh_process, reset_peak, resident_mb
 from benchmarks.scan_peers import SCANS
-from fedaim.devices import pick_device
+from fedaim.machine.devices import pick_device
 from fedaim.ssm_kernels.cpu.simd import FLOAT32, LANES, fma, splat, store
 
 SHAPES = [(8, 384, 196), (8, 768, 784), (1, 768, 4096)]

@@ -12,7 +12,7 @@ from flwr.proto.control_pb2 import RegisterNodeRequest, StartRunRequest
 from flwr.proto.fab_pb2 import Fab
 from flwr.supercore.control.control_http_client import ControlHttpClient
 
-from fedaim.launch.kits import AUTHORITY, CERTIFICATE, PRIVATE_KEY, Kit, split_address
+from fedaim.launch.deploy.kits import AUTHORITY, CERTIFICATE, PRIVATE_KEY, Kit, split_address
 
 PROJECT = """
 [project]

@@ -5,10 +5,10 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fedaim.config_file import load_federation
+from fedaim.settings.file import load_federation
 
 if TYPE_CHECKING:
-    from fedaim.clients.trained_model import Model
+    from fedaim.inference.model import Model
 
 
 def run(
@@ -26,6 +26,6 @@ def run(
 
 def load_model(folder: str | PathLike[str], *, decoder: str | None = None) -> "Model":
     """Open a run's clients/NAME folder. A decoder of your own is imported only if `decoder` names it."""
-    from fedaim.clients.trained_model import Model
+    from fedaim.inference.model import Model
 
     return Model(folder, decoder)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from fedaim import FedaimError
-from fedaim.config_file import load_federation, parse_overrides
+from fedaim.settings.file import load_federation, parse_overrides
 
 FILE = 'topology = "hfl"\n[[clients]]\nname = "a"\ntask = "captioning"\nimages = "photos"\ntrain = "a/train.json"\n'
 SECOND = FILE.partition("\n")[2]

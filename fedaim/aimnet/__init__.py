@@ -1,4 +1,4 @@
-"""The shared image encoder and the extractors that feed it. Only the names below are public."""
+"""The shared image encoder. Only the names below are public."""
 
 from fedaim.aimnet.mamba.checkpoints import load_mamba_nd
 from fedaim.aimnet.mamba.encoder import MambaND

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fedaim.aimnet.dropout import Dropout
-from fedaim.config import ModelSettings
+from fedaim.settings.model import ModelSettings
 
 
 class AttentionBlock(nn.Module):

@@ -7,8 +7,7 @@ from torch.nn import functional as F
 from fedaim.aimnet.blocks import AttentionBlock
 from fedaim.aimnet.dropout import Dropout
 from fedaim.aimnet.mamba.encoder import MambaND
-from fedaim.config import ModelSettings
-from fedaim.regions import REGION_GRID, REGIONS
+from fedaim.settings.model import REGION_GRID, REGIONS, ModelSettings
 
 
 class Aligning(nn.Module):

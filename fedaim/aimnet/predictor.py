@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from fedaim.aimnet.blocks import zeroed
 from fedaim.aimnet.dropout import Dropout
-from fedaim.config import ModelSettings
+from fedaim.settings.model import ModelSettings
 
 NEARBY = 6  # concepts of context
 # A small site would otherwise learn its images by heart. The vector has unit variance.

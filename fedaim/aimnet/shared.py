@@ -8,7 +8,7 @@ from torch import nn
 from fedaim.aimnet.concepts import ConceptAdapter, MultipleInstanceDetector, ZeroShotDetector
 from fedaim.aimnet.model import AimNet
 from fedaim.aimnet.predictor import ConceptPredictor
-from fedaim.config import ModelSettings
+from fedaim.settings.model import ModelSettings
 
 
 @dataclass(frozen=True)

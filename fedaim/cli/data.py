@@ -12,10 +12,12 @@ from rich.filesize import decimal
 
 from fedaim.cli.console import print_json, print_table, say
 from fedaim.cli.options import FederationFile, FollowLinks, JsonFlag, Overrides
-from fedaim.config import SPLITS, FeatureSettings, Plan
-from fedaim.config_file import load_federation, parse_overrides
 from fedaim.errors import FedaimError
-from fedaim.storage import write_atomically
+from fedaim.settings.base import SPLITS
+from fedaim.settings.file import load_federation, parse_overrides
+from fedaim.settings.model import FeatureSettings
+from fedaim.settings.schema import Plan
+from fedaim.storage.files import write_atomically
 
 app = typer.Typer(no_args_is_help=True, help="Check or prepare a federation's data without training.")
 
@@ -29,7 +31,7 @@ def check(file: FederationFile, overrides: Overrides = None, as_json: JsonFlag =
 
     federation = load_federation(file, parse_overrides(overrides))
     datasets = load_datasets(federation)
-    from fedaim.clients.estimate import estimate
+    from fedaim.training.estimate import estimate
 
     clients = {client.name: summarise(client.task, datasets[client.name]) for client in federation.clients}
     overlaps, forecast = find_overlaps(datasets), estimate(federation, datasets)
@@ -54,10 +56,10 @@ def import_regions(
     follow_links: FollowLinks = False,
 ) -> None:
     """Put precomputed region features into the feature cache."""
-    from fedaim.data import bottom_up
-    from fedaim.data.feature_cache import FeatureStore
     from fedaim.data.image_folder import ImageFolder
-    from fedaim.regions import IMPORTED, imported_key
+    from fedaim.features import bottom_up
+    from fedaim.features.cache import FeatureStore
+    from fedaim.features.regions import IMPORTED, imported_key
 
     store = FeatureStore(imported_key(name))
     stored, absent = bottom_up.import_regions(files, ImageFolder(images, follow_links), store)

@@ -8,7 +8,7 @@ import typer
 from fedaim.cli.console import print_table, say, tell
 from fedaim.cli.options import FederationFile, Out, Overrides
 from fedaim.cli.training import print_results
-from fedaim.config_file import load_agreement, parse_overrides
+from fedaim.settings.file import load_agreement, parse_overrides
 
 KitFolder = Annotated[Path, typer.Argument(metavar="KIT", help="A folder from `fedaim provision`.")]
 
@@ -20,7 +20,7 @@ def provision(
     overrides: Overrides = None,
 ) -> None:
     """Write a kit of keys and agreed settings for the server and for each site."""
-    from fedaim.launch.kits import provision as write_kits
+    from fedaim.launch.deploy.kits import provision as write_kits
 
     server_kit, *site_kits = write_kits(load_agreement(file, parse_overrides(overrides)), address, out)
     say(f"The server's kit: {server_kit}")
@@ -34,10 +34,10 @@ def server(
     listen: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="If not the kit's port, everywhere.")] = None,
 ) -> None:
     """Run the server until the last round is done. The same command again resumes."""
-    from fedaim.launch.kits import open_kit
+    from fedaim.launch.deploy.kits import open_kit
 
     opened = open_kit(kit, for_server=True)
-    from fedaim.launch.deployed_server import serve
+    from fedaim.launch.deploy.server import serve
 
     results = serve(opened, out, listen)
     for note in (note for result in results for note in result.notes):
@@ -53,18 +53,18 @@ def client(
     compare: Annotated[bool, typer.Option("--compare", help="Afterwards train alone too, and compare.")] = False,
 ) -> None:
     """Run one site until the last round is done. The same command again resumes."""
-    from fedaim.launch.kits import open_kit
+    from fedaim.launch.deploy.kits import open_kit
 
     opened = open_kit(kit, for_server=False)
     if check:
-        from fedaim.launch.preflight import preflight
+        from fedaim.launch.deploy.preflight import preflight
 
         rows = preflight(opened, data, out)
         print_table(["check", "result", ""], [(name, end, "" if end == "FAILED" else text) for name, end, text in rows])
         for name, _, fix in (row for row in rows if row[1] == "FAILED"):
             tell(f"Error: {name}: {fix}", "red")
         raise typer.Exit(int(any(result != "ok" for _, result, _ in rows)))
-    from fedaim.launch.deployed_site import take_part
+    from fedaim.launch.deploy.site import take_part
 
     result, comparisons = take_part(opened, data, out, compare)
     for comparison in comparisons:

@@ -12,7 +12,7 @@ import typer
 from fedaim.cli import data, deployment, models, scoring, training
 from fedaim.cli.console import say, tell
 from fedaim.errors import FedaimError
-from fedaim.terminal import log
+from fedaim.machine.terminal import log
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 PANELS: dict[str, tuple[Callable[..., None], ...]] = {

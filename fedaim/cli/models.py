@@ -12,11 +12,11 @@ from PIL.Image import Image
 from fedaim.api import load_model
 from fedaim.cli.console import print_json, print_scores, say, tell
 from fedaim.cli.options import ColumnNames, Encoding, FollowLinks, JsonFlag, Out, column_names
-from fedaim.config import DataSettings
-from fedaim.config_file import check_settings
 from fedaim.data.image_folder import list_images
 from fedaim.errors import FedaimError
-from fedaim.storage import write_atomically
+from fedaim.settings.data import DataSettings
+from fedaim.settings.file import check_settings
+from fedaim.storage.files import write_atomically
 
 ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="A run's clients/NAME folder.")]
 Decoder = Annotated[
@@ -35,7 +35,7 @@ def caption(
 ) -> None:
     """Describe images."""
     files = [file for path in images for file in _image_files(path)]
-    from fedaim.clients.trained_model import captions
+    from fedaim.inference.model import captions
 
     rows = []
     for file, output in zip(files, captions(load_model(model, decoder=decoder), files), strict=True):
@@ -60,7 +60,7 @@ def ask(
     are_words = all(question.isascii() and " " not in question for question in questions)
     if len(questions) > 1 and are_words and not questions[0].endswith("?"):
         raise FedaimError(f'The question came as separate words. Put it in quotes: "{" ".join(questions)}"')
-    from fedaim.clients.trained_model import answers
+    from fedaim.inference.model import answers
 
     outputs, rows = answers(load_model(model, decoder=decoder), files, questions, top), []
     for (file, question), output in zip(product(files, questions), outputs, strict=True):
@@ -108,7 +108,7 @@ def evaluate(
     as_json: JsonFlag = False,
 ) -> None:
     """Predict for a test set, save a submission file, and score it if the set has references."""
-    from fedaim.clients.evaluation import evaluate as evaluate_model
+    from fedaim.inference.evaluation import evaluate as evaluate_model
 
     loaded = load_model(model, decoder=decoder)
     given = {"images": images, "test": test, "encoding": encoding, "follow_links": follow_links}

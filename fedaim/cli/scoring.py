@@ -8,11 +8,11 @@ import typer
 
 from fedaim.cli.console import print_scores, say, tell
 from fedaim.cli.options import ColumnNames, Encoding, JsonFlag, column_names
-from fedaim.config import DataSettings
-from fedaim.config_file import check_settings
 from fedaim.errors import FedaimError, suggest
 from fedaim.eval.scores import CAPTION_METRICS, VQA_METRICS
-from fedaim.terminal import log
+from fedaim.machine.terminal import log
+from fedaim.settings.data import DataSettings
+from fedaim.settings.file import check_settings
 
 
 class Kind(StrEnum):
@@ -30,10 +30,10 @@ def score(
     as_json: JsonFlag = False,
 ) -> None:
     """Score a file of predictions against references."""
-    from fedaim.clients.scoring import score as score_samples
     from fedaim.data.dataset import log_skipped
     from fedaim.data.readers import Reader
     from fedaim.data.results_file import pair_predictions
+    from fedaim.eval.predictions import score as score_samples
 
     task, known = ("vqa", VQA_METRICS) if kind is Kind.vqa else ("captioning", CAPTION_METRICS)
     wanted = _choose_metrics(metrics, known)

@@ -9,8 +9,8 @@ import typer
 from fedaim import api
 from fedaim.cli.console import print_scores, print_table, say, tell
 from fedaim.cli.options import FederationFile, Out, Overrides
-from fedaim.config_file import load_federation, parse_overrides
-from fedaim.run_folder import RunFolder
+from fedaim.settings.file import load_federation, parse_overrides
+from fedaim.storage.run_folder import RunFolder
 
 
 def demo(

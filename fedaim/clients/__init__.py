@@ -1,1 +1,1 @@
-"""What runs at a site: its model, local training and the outgoing filter. Internal."""
+"""A site's side of a federation: all that talks to the server."""

@@ -8,11 +8,12 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Error, Message, 
 from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable
 
-from fedaim import protocol
 from fedaim.clients.masking import masking_mod, to_be_masked
 from fedaim.clients.outgoing import OutgoingFilter, append_to_audit_log, describe
 from fedaim.clients.site import Site
-from fedaim.protocol import ARRAYS, BAD_WEIGHTS, CONFIG, DISAGREES, FAILED, NUMBERS, REASONS, Arrays, Refusal, Reply
+from fedaim.federation import protocol
+from fedaim.federation.protocol import ARRAYS, BAD_WEIGHTS, CONFIG, DISAGREES, FAILED, NUMBERS, REASONS, Refusal, Reply
+from fedaim.storage.checkpoints import Arrays
 
 
 def build_client_app(site: Site, on_failure: Callable[[Exception], None]) -> ClientApp:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from fedaim.protocol import BAD_WEIGHTS, DISAGREES, Arrays, Refusal, Shapes
+from fedaim.federation.protocol import BAD_WEIGHTS, DISAGREES, Refusal, Shapes
+from fedaim.storage.checkpoints import Arrays
 
 MAX_WEIGHT = 1e6  # trained weights are about 1; a product of a few larger ones overflows float32
 

@@ -11,9 +11,9 @@ from flwr.common import Code, FitRes, Status, ndarrays_to_parameters
 from flwr.common.secure_aggregation.secaggplus_constants import RECORD_KEY_CONFIGS, Key, Stage
 from flwr.compat.common.recorddict_compat import fitres_to_recorddict
 
-from fedaim.config import MIN_HIDDEN
-from fedaim.masks import CLIPPING_RANGE, LEVELS, MODULUS, expand_mask
-from fedaim.protocol import DISAGREES, Refusal, Reply
+from fedaim.federation.masks import CLIPPING_RANGE, LEVELS, MODULUS, expand_mask
+from fedaim.federation.protocol import DISAGREES, Refusal, Reply
+from fedaim.settings.schema import MIN_HIDDEN
 
 MAX_GROUPS = 16  # bounds the vector that a server may ask a site to fill
 _ENCODING = {Key.CLIPPING_RANGE: CLIPPING_RANGE, Key.TARGET_RANGE: LEVELS, Key.MOD_RANGE: MODULUS, Key.MAX_WEIGHT: 1.0}

@@ -10,12 +10,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from fedaim import protocol
-from fedaim.compression import wire_layout
-from fedaim.config import SPLITS, Agreement
 from fedaim.errors import FedaimError
 from fedaim.eval.scores import FINAL_NUMBERS
-from fedaim.protocol import Reply, Shapes
+from fedaim.federation import protocol
+from fedaim.federation.compression import wire_layout
+from fedaim.federation.protocol import Reply, Shapes
+from fedaim.settings.base import SPLITS
+from fedaim.settings.schema import Agreement
 
 AUDIT_FORMAT = 1
 

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from fedaim.config import SPLITS, Agreement
 from fedaim.data.samples import Dataset
-from fedaim.overlap import Overlap
-from fedaim.protocol import Arrays, Reply
-from fedaim.run_folder import RunFolder
-from fedaim.storage import read_versioned_json, write_json
+from fedaim.federation.overlap import Overlap
+from fedaim.federation.protocol import Reply
+from fedaim.settings.base import SPLITS
+from fedaim.settings.schema import Agreement
+from fedaim.storage.checkpoints import Arrays
+from fedaim.storage.files import read_versioned_json, write_json
+from fedaim.storage.run_folder import RunFolder
 
 FORMAT = 1
 

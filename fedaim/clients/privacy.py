@@ -10,9 +10,9 @@ import secrets
 
 import numpy as np
 
-from fedaim.config import PrivacySettings
 from fedaim.errors import FedaimError
-from fedaim.protocol import Arrays
+from fedaim.settings.schema import PrivacySettings
+from fedaim.storage.checkpoints import Arrays
 
 
 def clip_and_noise(update: Arrays, settings: PrivacySettings) -> Arrays:

@@ -8,22 +8,23 @@ import numpy as np
 import torch
 from torch import nn
 
-from fedaim.clients.batches import Batches
-from fedaim.clients.building import new_model
-from fedaim.clients.captioning.self_critical import train_self_critically
-from fedaim.clients.features import Features
 from fedaim.clients.incoming import check_weights
-from fedaim.clients.learner import Learner, load_weights_into, weights_of
 from fedaim.clients.overlap import OverlapCheck
 from fedaim.clients.privacy import clip_and_noise, epsilon
-from fedaim.clients.training import Trainer
-from fedaim.compression import compress, decompress
-from fedaim.config import Agreement, Member
 from fedaim.data.samples import Dataset
 from fedaim.eval.results import ClientResult
-from fedaim.protocol import DECODER_PREFIX, DISAGREES, OUT_OF_TURN, TEACHING_TASK, Arrays, Refusal, Reply, is_lent
-from fedaim.run_folder import RunFolder
-from fedaim.tensor_files import load_checkpoint, save_checkpoint
+from fedaim.features.batches import Batches
+from fedaim.features.extraction import Features
+from fedaim.federation.compression import compress, decompress
+from fedaim.federation.protocol import DECODER_PREFIX, DISAGREES, OUT_OF_TURN, TEACHING_TASK, Refusal, Reply, is_lent
+from fedaim.models.building import new_model
+from fedaim.models.captioning.self_critical import train_self_critically
+from fedaim.settings.member import Member
+from fedaim.settings.schema import Agreement
+from fedaim.storage.checkpoints import Arrays, load_checkpoint, save_checkpoint
+from fedaim.storage.run_folder import RunFolder
+from fedaim.training.learner import Learner, load_weights_into, weights_of
+from fedaim.training.trainer import Trainer
 
 
 class Site:

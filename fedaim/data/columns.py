@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedaim.config import Columns, Task
 from fedaim.data.limits import MAX_COLUMNS
 from fedaim.errors import FedaimError
+from fedaim.settings.base import Task
+from fedaim.settings.data import Columns
 
 # A place in a file, such as "line 7", and the values there by field.
 Row = tuple[str, dict[str, Any]]

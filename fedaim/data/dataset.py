@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from fedaim.config import SPLITS, DataSettings, Split
 from fedaim.data.boxes import read_boxes
 from fedaim.data.image_folder import ImageFolder
 from fedaim.data.images import UnreadableImage, file_digest, load_image
@@ -14,7 +13,9 @@ from fedaim.data.readers import Reader
 from fedaim.data.samples import Dataset, Sample, Skipped
 from fedaim.data.splits import by_image, complete_splits, cut, read_name_list
 from fedaim.errors import FedaimError
-from fedaim.terminal import in_batches, log
+from fedaim.machine.terminal import in_batches, log
+from fedaim.settings.base import SPLITS, Split
+from fedaim.settings.data import DataSettings
 
 # A run stops when more than this many items, and more than this share of all, are skipped.
 TOLERATED_SKIPS, TOLERATED_SHARE = 10, 0.05

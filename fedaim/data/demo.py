@@ -5,10 +5,10 @@ import io
 import random
 from pathlib import Path
 
-from fedaim.config import SPLITS
 from fedaim.data import scenes
 from fedaim.errors import FedaimError
-from fedaim.storage import write_atomically, write_json
+from fedaim.settings.base import SPLITS
+from fedaim.storage.files import write_atomically, write_json
 
 PLAN = """\
 # "hfl": one task. "vfl": different tasks on the same images. "ftl": different tasks and images.

@@ -6,13 +6,13 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from fedaim.config import Task
 from fedaim.data.image_folder import ImageFolder, list_images
 from fedaim.data.json_formats import other_half
 from fedaim.data.readers import METADATA_FILES, SPLIT_NAMES, Reader
 from fedaim.data.splits import read_name_list
 from fedaim.errors import FedaimError
-from fedaim.terminal import log
+from fedaim.machine.terminal import log
+from fedaim.settings.base import Task
 
 _SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".token", ".parquet", ".xlsx")
 TASKS: tuple[Task, ...] = ("vqa", "captioning")

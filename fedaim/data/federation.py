@@ -1,12 +1,12 @@
 """Loads every client's data for a federation that runs on one machine."""
 
-from fedaim.config import Federation
 from fedaim.data.dataset import load_dataset, log_skipped
 from fedaim.data.overlap import find_overlaps
 from fedaim.data.samples import Dataset
 from fedaim.errors import FedaimError
-from fedaim.overlap import check_topology
-from fedaim.terminal import log
+from fedaim.federation.overlap import check_topology
+from fedaim.machine.terminal import log
+from fedaim.settings.schema import Federation
 
 
 def load_datasets(federation: Federation) -> dict[str, Dataset]:

@@ -3,7 +3,7 @@
 from functools import cache
 from importlib.resources import files
 
-from fedaim.words import plural
+from fedaim.data.words import plural
 
 Name = tuple[str, str]  # singular and plural
 

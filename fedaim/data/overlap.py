@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from itertools import product
 
-from fedaim.config import SPLITS
 from fedaim.data.samples import Dataset
-from fedaim.overlap import Overlap
+from fedaim.federation.overlap import Overlap
+from fedaim.settings.base import SPLITS
 
 
 def find_overlaps(datasets: Mapping[str, Dataset]) -> list[Overlap]:

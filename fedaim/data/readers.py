@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from fedaim.config import Columns, Task
 from fedaim.data import tables
 from fedaim.data.cells import BadCell, as_id, as_text, as_texts
 from fedaim.data.columns import Row, Schema, fold
@@ -17,6 +16,8 @@ from fedaim.data.limits import MAX_ROWS
 from fedaim.data.samples import Sample, Skipped
 from fedaim.data.text_files import read_bytes, read_text
 from fedaim.errors import FedaimError
+from fedaim.settings.base import Task
+from fedaim.settings.data import Columns
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training", "restval"), "train"),

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from fedaim.config import Split
+from fedaim.settings.base import Split
 
 
 class TrueBox(NamedTuple):

@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
-from fedaim.config import DataSettings, Split
 from fedaim.data.columns import USUAL_HEADERS, fold
 from fedaim.data.image_folder import IMAGE_SUFFIXES, fold_name
 from fedaim.data.samples import Sample
 from fedaim.data.text_files import read_bytes, read_text
+from fedaim.settings.base import Split
+from fedaim.settings.data import DataSettings
 
 HELD_OUT: tuple[Split, ...] = ("test", "val")
 

@@ -5,9 +5,9 @@ from dataclasses import asdict
 from statistics import fmean
 from typing import Any
 
-from fedaim.config import Task
 from fedaim.data.samples import Dataset
-from fedaim.words import split_words
+from fedaim.data.words import split_words
+from fedaim.settings.base import Task
 
 
 def summarise(task: Task, dataset: Dataset) -> dict[str, Any]:

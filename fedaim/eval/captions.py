@@ -7,10 +7,10 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
+from fedaim.data.words import GLUE, space_characters, split_words
 from fedaim.eval import spice
 from fedaim.eval.java import JavaFailure, meteor_score, ptb_tokenize
 from fedaim.eval.scores import CAPTION_METRICS, Scores
-from fedaim.words import GLUE, space_characters, split_words
 
 
 def usual_metrics() -> list[str]:

@@ -6,13 +6,13 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from rich.filesize import decimal
 
-from fedaim.config import Agreement
 from fedaim.eval.charts import Axis, line_chart
 from fedaim.eval.comparison import Comparison
 from fedaim.eval.results import ClientResult
-from fedaim.overlap import Overlap
-from fedaim.run_folder import RunFolder
-from fedaim.storage import write_atomically, write_json
+from fedaim.federation.overlap import Overlap
+from fedaim.settings.schema import Agreement
+from fedaim.storage.files import write_atomically, write_json
+from fedaim.storage.run_folder import RunFolder
 
 FORMAT = 1
 

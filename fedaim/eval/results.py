@@ -4,9 +4,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from fedaim.config import Task
 from fedaim.eval.scores import MAIN_METRIC
-from fedaim.storage import read_versioned_json, write_json
+from fedaim.settings.base import Task
+from fedaim.storage.files import read_versioned_json, write_json
 
 FORMAT = 1
 

@@ -4,8 +4,6 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from fedaim.clients.pooled import train_pooled
-from fedaim.config import Agreement, Federation, Member, PrivacySettings, StrategySettings
 from fedaim.data.federation import load_datasets
 from fedaim.data.overlap import find_overlaps
 from fedaim.data.samples import Dataset
@@ -14,8 +12,11 @@ from fedaim.eval.comparison import Comparison
 from fedaim.eval.report import write_comparisons, write_page
 from fedaim.eval.results import ClientResult
 from fedaim.launch.embedded import identity, train_federated
-from fedaim.run_folder import RunFolder
-from fedaim.terminal import log
+from fedaim.launch.pooled import train_pooled
+from fedaim.machine.terminal import log
+from fedaim.settings.member import Member
+from fedaim.settings.schema import Agreement, Federation, PrivacySettings, StrategySettings
+from fedaim.storage.run_folder import RunFolder
 
 # The arms in which a client trains by itself, and how each changes the model.
 SOLO_ARMS: dict[str, dict[str, object]] = {

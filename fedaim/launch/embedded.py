@@ -5,19 +5,19 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from fedaim.clients.app import build_client_app
-from fedaim.clients.features import Features
 from fedaim.clients.site import Site
-from fedaim.config import Agreement, Federation
 from fedaim.data.federation import load_datasets
 from fedaim.data.overlap import find_overlaps
 from fedaim.data.samples import Dataset
 from fedaim.eval.report import write_run_report
 from fedaim.eval.results import ClientResult
+from fedaim.features.extraction import Features
+from fedaim.federation.protocol import terms
 from fedaim.launch.flower.local_grid import LocalGrid
-from fedaim.protocol import terms
-from fedaim.run_folder import RunFolder
+from fedaim.machine.terminal import log
 from fedaim.server.app import build_server_app
-from fedaim.terminal import log
+from fedaim.settings.schema import Agreement, Federation
+from fedaim.storage.run_folder import RunFolder
 
 
 def run_federation(federation: Federation, out: Path) -> list[ClientResult]:

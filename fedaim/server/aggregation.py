@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from flwr.serverapp.strategy.fedtrimmedavg import trim_mean
 
-from fedaim.config import Member, StrategySettings
-from fedaim.protocol import Arrays
+from fedaim.settings.member import Member
+from fedaim.settings.schema import StrategySettings
+from fedaim.storage.checkpoints import Arrays
 
 
 def shares(members: Sequence[Member], images: Mapping[str, float], weighting: str) -> list[float]:

@@ -6,9 +6,9 @@ from pathlib import Path
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from fedaim.config import Agreement
 from fedaim.server.coordinator import Coordinator
 from fedaim.server.link import Link
+from fedaim.settings.schema import Agreement
 
 
 def build_server_app(agreement: Agreement, nodes: Mapping[str, int], folder: Path, deployed: bool = False) -> ServerApp:

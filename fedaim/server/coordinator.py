@@ -7,22 +7,21 @@ from pathlib import Path
 from flwr.app import Message, RecordDict
 from safetensors.numpy import save
 
-from fedaim.compression import wire_layout
-from fedaim.config import Agreement, Member
 from fedaim.errors import FedaimError
 from fedaim.eval.scores import FINAL_NUMBERS, MAIN_METRIC
-from fedaim.protocol import (
+from fedaim.federation.compression import wire_layout
+from fedaim.federation.protocol import (
     DECODER_PREFIX,
     FINISH,
     HELLO,
     HELLO_NUMBERS,
     TRAIN,
     TRAIN_NUMBERS,
-    Arrays,
     Reply,
     group_of,
     groups_of,
 )
+from fedaim.machine.terminal import log
 from fedaim.server import replies
 from fedaim.server.aggregation import aggregate, outer_step, shares
 from fedaim.server.link import Link, as_record
@@ -30,8 +29,10 @@ from fedaim.server.overlap import private_overlaps
 from fedaim.server.replies import BadReply
 from fedaim.server.secure import secure_mean
 from fedaim.server.state import ServerState
-from fedaim.storage import write_atomically
-from fedaim.terminal import log
+from fedaim.settings.member import Member
+from fedaim.settings.schema import Agreement
+from fedaim.storage.checkpoints import Arrays
+from fedaim.storage.files import write_atomically
 
 CHECKPOINT, WEIGHTS = "checkpoint.safetensors", "aimnet.safetensors"
 RETRY_SECONDS = 2

@@ -8,10 +8,11 @@ from typing import Any, TypeVar
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
-from fedaim.config import Agreement
-from fedaim.protocol import ARRAYS, CONFIG, Arrays, fingerprint
+from fedaim.federation.protocol import ARRAYS, CONFIG, fingerprint
+from fedaim.machine.terminal import log
 from fedaim.server.replies import BadReply
-from fedaim.terminal import log
+from fedaim.settings.schema import Agreement
+from fedaim.storage.checkpoints import Arrays
 
 POLL_SECONDS = 0.1
 T = TypeVar("T")

@@ -6,12 +6,15 @@ from typing import Any
 
 from flwr.app import Message
 
-from fedaim.config import SPLITS, Agreement, Member
-from fedaim.overlap import Overlap, check_topology
-from fedaim.protocol import OVERLAP_ANSWER, OVERLAP_ASK, OVERLAP_COUNT, Arrays, overlap_numbers
+from fedaim.federation.overlap import Overlap, check_topology
+from fedaim.federation.protocol import OVERLAP_ANSWER, OVERLAP_ASK, OVERLAP_COUNT, overlap_numbers
+from fedaim.machine.terminal import log
 from fedaim.server.link import Link
 from fedaim.server.replies import read_arrays, read_numbers
-from fedaim.terminal import log
+from fedaim.settings.base import SPLITS
+from fedaim.settings.member import Member
+from fedaim.settings.schema import Agreement
+from fedaim.storage.checkpoints import Arrays
 
 
 def private_overlaps(link: Link, agreement: Agreement, present: Sequence[Member]) -> list[dict[str, Any]]:

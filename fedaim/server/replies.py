@@ -7,8 +7,9 @@ from collections.abc import Collection
 import numpy as np
 from flwr.app import Array, ArrayRecord, Message
 
-from fedaim.compression import Layout, decompress
-from fedaim.protocol import ARRAYS, DECODER_PREFIX, HELLO_NUMBERS, NUMBERS, REASONS, Arrays
+from fedaim.federation.compression import Layout, decompress
+from fedaim.federation.protocol import ARRAYS, DECODER_PREFIX, HELLO_NUMBERS, NUMBERS, REASONS
+from fedaim.storage.checkpoints import Arrays
 
 MAX_IMAGES = 10_000_000
 MAX_SIZE = 20_000  # of a feature vector or the concept list

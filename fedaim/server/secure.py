@@ -18,15 +18,16 @@ from flwr.server.workflow import SecAggPlusWorkflow
 from flwr.server.workflow.constant import MAIN_CONFIGS_RECORD, MAIN_PARAMS_RECORD, Key
 from flwr.serverapp import Grid
 
-from fedaim.config import MIN_HIDDEN, Agreement
 from fedaim.errors import FedaimError
-from fedaim.masks import CLIPPING_RANGE, LEVELS, MODULUS, expand_mask
-from fedaim.protocol import CONFIG, TRAIN_NUMBERS, Arrays, groups_of
+from fedaim.federation.masks import CLIPPING_RANGE, LEVELS, MODULUS, expand_mask
+from fedaim.federation.protocol import CONFIG, TRAIN_NUMBERS, groups_of
+from fedaim.machine.terminal import log
 from fedaim.server.aggregation import shares
 from fedaim.server.link import Link
 from fedaim.server.replies import check_numbers
 from fedaim.server.state import ServerState
-from fedaim.terminal import log
+from fedaim.settings.schema import MIN_HIDDEN, Agreement
+from fedaim.storage.checkpoints import Arrays
 
 # Flower has no setting for this.
 vars(sys.modules[SecAggPlusWorkflow.__module__])["pseudo_rand_gen"] = expand_mask

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from fedaim.aimnet.shared import InputShape, initial_encoder
-from fedaim.config import Agreement, Member
-from fedaim.protocol import TEACHING_TASK, Arrays, group_of, groups_of, is_lent
-from fedaim.tensor_files import load_checkpoint, save_checkpoint
+from fedaim.federation.protocol import TEACHING_TASK, group_of, groups_of, is_lent
+from fedaim.settings.member import Member
+from fedaim.settings.schema import Agreement
+from fedaim.storage.checkpoints import Arrays, load_checkpoint, save_checkpoint
 
 _ARRAY_FIELDS = ("weights", "moments")
 

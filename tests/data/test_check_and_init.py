@@ -1,7 +1,7 @@
 import json
 import shutil
 
-from fedaim.config_file import load_federation
+from fedaim.settings.file import load_federation
 from tests.support import SHARED, needs_real_data, write_images
 
 

@@ -3,12 +3,13 @@ import shutil
 import pytest
 
 from fedaim import FedaimError
-from fedaim.config import SPLITS, DataSettings
-from fedaim.config_file import check_settings, load_federation
 from fedaim.data.dataset import load_dataset
 from fedaim.data.image_folder import ImageFolder
 from fedaim.data.overlap import find_overlaps
 from fedaim.data.samples import Skipped
+from fedaim.settings.base import SPLITS
+from fedaim.settings.data import DataSettings
+from fedaim.settings.file import check_settings, load_federation
 from tests.support import SHARED, needs_real_data, write_images
 
 NAMES = [f"{i}.jpg" for i in range(60)]

@@ -9,8 +9,8 @@ import pytest
 from pyarrow import parquet
 
 from fedaim import FedaimError
-from fedaim.config import Columns
 from fedaim.data.readers import Reader
+from fedaim.settings.data import Columns
 from tests.support import write_images
 
 CAPTIONS = {"a.jpg": ("A dog, running.", 'A "good" dog'), "b.jpg": ("A cat",)}

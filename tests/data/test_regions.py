@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 
 import fedaim
 from fedaim import FedaimError
-from fedaim.config import DataSettings
-from fedaim.data import bottom_up
 from fedaim.data.dataset import load_dataset
-from fedaim.data.feature_cache import FeatureStore
 from fedaim.data.image_folder import ImageFolder
 from fedaim.data.images import file_digest
-from fedaim.regions import BOX, CONFIDENCE
+from fedaim.features import bottom_up
+from fedaim.features.cache import FeatureStore
+from fedaim.features.regions import BOX, CONFIDENCE
+from fedaim.settings.data import DataSettings
 from tests.support import TINY, as_flags, write_images
 
 

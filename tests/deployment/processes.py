@@ -9,8 +9,8 @@ import time
 from contextlib import suppress
 
 from benchmarks.stock_flower import free_port
-from fedaim.config_file import load_agreement
-from fedaim.launch.kits import provision
+from fedaim.launch.deploy.kits import provision
+from fedaim.settings.file import load_agreement
 from tests.support import TINY
 
 SITES = ("site-a", "site-b", "site-c")

@@ -11,11 +11,11 @@ from flwr.app import Array, ArrayRecord, Message, RecordDict
 from flwr.proto.fleet_pb2 import PullMessagesRequest
 from flwr.superlink.main import create_app
 
-from fedaim import protocol
-from fedaim.launch.certificates import server_certificates, site_keys
+from fedaim.federation import protocol
+from fedaim.launch.deploy.certificates import server_certificates, site_keys
+from fedaim.launch.deploy.kits import open_kit, split_address
 from fedaim.launch.flower.superlink import superlink
 from fedaim.launch.flower.supernode import SuperNode
-from fedaim.launch.kits import open_kit, split_address
 from fedaim.server.link import Link
 from fedaim.server.replies import check_error
 from tests.deployment.processes import SITES

@@ -2,8 +2,8 @@ import json
 import sys
 
 from benchmarks import stock_flower
-from fedaim import protocol
-from fedaim.launch.kits import open_kit
+from fedaim.federation import protocol
+from fedaim.launch.deploy.kits import open_kit
 from tests.deployment.processes import wait_until
 
 BUNDLE = """

@@ -9,11 +9,12 @@ from hypothesis.extra.numpy import arrays
 
 import fedaim
 from fedaim.aimnet.shared import InputShape, initial_encoder
-from fedaim.compression import compress, decompress
-from fedaim.config import Member, StrategySettings
-from fedaim.config_file import load_federation
 from fedaim.data.demo import write_demo
+from fedaim.federation.compression import compress, decompress
 from fedaim.server.aggregation import aggregate, outer_step, shares
+from fedaim.settings.file import load_federation
+from fedaim.settings.member import Member
+from fedaim.settings.schema import StrategySettings
 from tests.support import TINY, server_weights
 
 vectors = arrays(np.float32, 5, elements=st.floats(-10, 10, width=32))

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from fedaim import FedaimError
-from fedaim.launch.kits import open_kit
-from fedaim.launch.site_file import load_site
+from fedaim.launch.deploy.kits import open_kit
+from fedaim.launch.deploy.site_file import load_site
 from tests.support import TINY, as_flags
 
 OWN = {"clients.site-a.decoder": "my_decoders:GruCaptioner", "clients.site-c.decoder": "my_decoders:MeanAnswerer"}

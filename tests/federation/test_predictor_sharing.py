@@ -4,8 +4,8 @@ import numpy as np
 from safetensors.numpy import load_file
 
 import fedaim
-from fedaim.clients.learner import Learner
 from fedaim.data.demo import write_demo
+from fedaim.training.learner import Learner
 from tests.support import TINY, server_weights
 
 WEIGHT = "predictor.meaning.weight"

@@ -11,7 +11,7 @@ import pytest
 
 import fedaim
 from fedaim import FedaimError
-from fedaim.run_folder import RunFolder
+from fedaim.storage.run_folder import RunFolder
 from tests.support import TINY, as_flags, scores_and_models, server_weights
 
 # With state on both sides that a careless resume would lose.

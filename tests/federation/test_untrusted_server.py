@@ -13,18 +13,18 @@ from hypothesis import strategies as st
 import fedaim
 from fedaim import FedaimError
 from fedaim.clients.app import build_client_app
-from fedaim.clients.features import Features
 from fedaim.clients.masking import masking_mod
 from fedaim.clients.privacy import clip_and_noise
 from fedaim.clients.site import Site
-from fedaim.config import PrivacySettings
-from fedaim.config_file import load_federation
 from fedaim.data.demo import write_demo
 from fedaim.data.federation import load_datasets
+from fedaim.features.extraction import Features
+from fedaim.federation.masks import MODULUS, expand_mask
+from fedaim.federation.protocol import fingerprint
 from fedaim.launch.flower.local_grid import LocalGrid
-from fedaim.masks import MODULUS, expand_mask
-from fedaim.protocol import fingerprint
-from fedaim.run_folder import RunFolder
+from fedaim.settings.file import load_federation
+from fedaim.settings.schema import PrivacySettings
+from fedaim.storage.run_folder import RunFolder
 from tests.support import TINY
 
 CLIP = 0.01

@@ -12,8 +12,8 @@ from fedaim import FedaimError
 from fedaim.clients.app import build_client_app
 from fedaim.clients.privacy import clip_and_noise, epsilon
 from fedaim.clients.site import Site
-from fedaim.config import PrivacySettings
 from fedaim.launch import embedded
+from fedaim.settings.schema import PrivacySettings
 from tests.support import TINY, plant_marker, server_weights
 
 MARKER = "zqxjmarker"

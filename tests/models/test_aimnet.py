@@ -4,7 +4,7 @@ import torch
 from fedaim.aimnet.concepts import MultipleInstanceDetector, public_meanings, public_vectors
 from fedaim.aimnet.dropout import Dropout
 from fedaim.aimnet.model import AimNet, Aligning, Integrating
-from fedaim.config import ModelSettings
+from fedaim.settings.model import ModelSettings
 
 
 def trained_looking(module):

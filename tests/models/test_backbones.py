@@ -11,10 +11,10 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 import fedaim
 from fedaim import FedaimError
-from fedaim.aimnet.backbones import open_backbone
-from fedaim.clients.features import Features
-from fedaim.config import FeatureSettings
 from fedaim.data.scenes import concept_words
+from fedaim.features.backbones import open_backbone
+from fedaim.features.extraction import Features
+from fedaim.settings.model import FeatureSettings
 from tests.support import TINY
 
 TOWER = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.ops import box_iou
 
-from fedaim.clients.vqa.counting import MOST, Counter
-from fedaim.regions import overlap_ratios
+from fedaim.features.regions import overlap_ratios
+from fedaim.models.vqa.counting import MOST, Counter
 
 
 @given(st.lists(st.integers(1, 3), max_size=3), st.randoms())

@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from fedaim.clients.attention_picture import spotlight
-from fedaim.clients.captioning.beam_search import LENGTH_PENALTY, beam_search
-from fedaim.clients.site_model import pad_texts
-from fedaim.clients.vocabulary import END, PAD, START, UNKNOWN
-from fedaim.config import DECODERS, Member
 from fedaim.data.samples import Sample
+from fedaim.models.attention_picture import spotlight
+from fedaim.models.captioning.beam_search import LENGTH_PENALTY, beam_search
+from fedaim.models.on_aimnet import pad_texts
+from fedaim.models.vocabulary import END, PAD, START, UNKNOWN
+from fedaim.settings.member import DECODERS, Member
 from tests.models.tiny import train, untrained
 
 CAPTIONS = [

@@ -11,9 +11,9 @@ from PIL import Image
 
 import fedaim
 from fedaim import FedaimError
-from fedaim.aimnet.backbones import open_backbone
-from fedaim.config import FeatureSettings
-from fedaim.regions import BOX, CONFIDENCE, LABEL
+from fedaim.features.backbones import open_backbone
+from fedaim.features.regions import BOX, CONFIDENCE, LABEL
+from fedaim.settings.model import FeatureSettings
 from tests.support import TINY, as_flags
 
 IMAGE = Image.effect_noise((90, 60), 60).convert("RGB")

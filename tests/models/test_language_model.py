@@ -3,9 +3,10 @@ import torch
 import transformers
 
 from fedaim import FedaimError
-from fedaim.clients.model_folder import read_model, save_model
-from fedaim.config import FeatureSettings, Member
 from fedaim.data.samples import Sample
+from fedaim.models.folder import read_model, save_model
+from fedaim.settings.member import Member
+from fedaim.settings.model import FeatureSettings
 from tests.models.tiny import train, untrained
 
 CAPTIONS = ["a red dog", "the dog sleeps", "a cat sleeps"]

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from fedaim import FedaimError
-from fedaim.clients.vocabulary import START
-from fedaim.config import Member
 from fedaim.data.object_names import names_of
 from fedaim.data.samples import Sample, TrueBox
+from fedaim.models.vocabulary import START
+from fedaim.settings.member import Member
 from tests.models.tiny import DOG, PERSON, train
 
 NBT = Member(name="a", task="captioning", decoder="nbt")

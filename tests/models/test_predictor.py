@@ -3,9 +3,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedaim.clients.blending import blend
-from fedaim.config import DECODERS, Member
 from fedaim.data.samples import Sample
+from fedaim.models.blending import blend
+from fedaim.settings.member import DECODERS, Member
 from tests.models.tiny import train, untrained
 
 CONCEPTS = torch.tensor([3, 0, 0, 1, 3, 2])  # of six outputs; 3 stands for none

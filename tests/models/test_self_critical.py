@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 from pycocoevalcap.cider.cider import Cider
 
 import fedaim
-from fedaim.clients.captioning.self_critical import SelfCriticalTrainer
-from fedaim.clients.scoring import validation_score
-from fedaim.config import Member
 from fedaim.data.samples import Sample
 from fedaim.eval.cider_reward import CiderReward
+from fedaim.eval.predictions import validation_score
+from fedaim.models.captioning.self_critical import SelfCriticalTrainer
+from fedaim.settings.member import Member
 from tests.models.tiny import untrained
 from tests.support import TINY, scores_and_models
 

@@ -3,16 +3,16 @@
 import numpy as np
 import torch
 
-from fedaim.aimnet.backbones import Backbone
-from fedaim.clients.batches import Batches
-from fedaim.clients.building import new_model
-from fedaim.clients.features import Features
-from fedaim.clients.training import Trainer
-from fedaim.config import Plan
-from fedaim.data.feature_cache import FeatureCache
 from fedaim.data.images import file_digest
 from fedaim.data.samples import Dataset
-from fedaim.regions import pack_regions
+from fedaim.features.backbones import Backbone
+from fedaim.features.batches import Batches
+from fedaim.features.cache import FeatureCache
+from fedaim.features.extraction import Features
+from fedaim.features.regions import pack_regions
+from fedaim.models.building import new_model
+from fedaim.settings.schema import Plan
+from fedaim.training.trainer import Trainer
 from tests.support import write_images
 
 DOG, PERSON = (0.0, 0.5, 0.5, 1.0), (0.5, 0.0, 1.0, 0.75)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fedaim.aimnet.mamba.mixer import Mixer
-from fedaim.scan_orders import Direction, alternating, parse_order
+from fedaim.settings.scan_orders import Direction, alternating, parse_order
 
 Layer = Literal["standard", "bidirectional", "nd-ssm", "multi-head"]
 

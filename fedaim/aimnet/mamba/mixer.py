@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fedaim.scan_orders import Direction
+from fedaim.settings.scan_orders import Direction
 from fedaim.ssm_kernels import selective_scan_fn
 
 SMALLEST_STEP, LARGEST_STEP = 1e-3, 1e-1

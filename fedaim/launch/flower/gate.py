@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from fedaim import protocol
+from fedaim.federation import protocol
 
 ABOUT = "/v1/fedaim/about"
 MAX_REQUEST_BYTES = 8_000_000  # Flower sends arrays in chunks of 5 MiB

@@ -14,7 +14,7 @@ from flwr.supercore.constant import NOOP_FEDERATION_ID, TaskType
 from flwr.supercore.inflatable import inflatable_object as objects
 from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
 
-from fedaim import protocol
+from fedaim.federation import protocol
 from fedaim.launch.flower.grid import BaseGrid, name_message
 from fedaim.launch.flower.packing import pack, unpack
 

@@ -8,7 +8,7 @@ import json
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
-from fedaim.protocol import ARRAYS
+from fedaim.federation.protocol import ARRAYS
 
 _BYTES, _INDEX = "packed", "packed-index"
 

@@ -12,9 +12,9 @@ from flwr.common.constant import NOOP_ACCOUNT_NAME, NOOP_FLWR_AID
 from flwr.superlink.main import create_app
 
 from fedaim.errors import FedaimError
+from fedaim.launch.deploy.kits import CERTIFICATE, PRIVATE_KEY, Kit, about_this_party, key_id
 from fedaim.launch.flower.gate import Gate
 from fedaim.launch.flower.link_grid import LinkGrid
-from fedaim.launch.kits import CERTIFICATE, PRIVATE_KEY, Kit, about_this_party, key_id
 
 
 @contextmanager

@@ -25,10 +25,10 @@ from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
+from fedaim.federation.protocol import MAX_UPDATE_BYTES
+from fedaim.launch.deploy.kits import Kit
 from fedaim.launch.flower.grid import name_message
 from fedaim.launch.flower.packing import pack, unpack
-from fedaim.launch.kits import Kit
-from fedaim.protocol import MAX_UPDATE_BYTES
 
 # The server takes a node to be gone after twice the interval that the node states.
 HEARTBEAT_SECONDS = HEARTBEAT_MIN_INTERVAL / 3

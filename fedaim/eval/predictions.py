@@ -1,0 +1,37 @@
+"""Scores a site's predictions against its samples, for either task."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from fedaim.data.samples import Sample
+from fedaim.eval.captions import score_captions
+from fedaim.eval.scores import MAIN_METRIC, Scores
+from fedaim.eval.vqa import score_answers
+from fedaim.settings.base import Task
+from fedaim.storage.files import write_json
+
+
+def score(
+    task: Task,
+    samples: Sequence[Sample],
+    predictions: Sequence[str],
+    metrics: Sequence[str] | None = None,
+    exact: bool = True,
+) -> Scores:
+    references = [sample.references for sample in samples]
+    if not all(references):
+        return Scores(notes=["The test set has no references, so only predictions were written."])
+    if task == "captioning":
+        return score_captions(references, predictions, metrics, exact)
+    return score_answers(references, predictions, [sample.answer_type for sample in samples])
+
+
+def validation_score(task: Task, samples: Sequence[Sample], predictions: Sequence[str]) -> float:
+    """The main metric without Java, so that the choice of model does not depend on the machine."""
+    return score(task, samples, predictions, ["CIDEr"], exact=False).values.get(MAIN_METRIC[task], 0.0)
+
+
+def write_predictions(path: Path, task: Task, samples: Sequence[Sample], predictions: Sequence[str]) -> None:
+    """In the submission format of the COCO caption or the VQA server."""
+    id_key, text_key = ("image_id", "caption") if task == "captioning" else ("question_id", "answer")
+    write_json(path, [{id_key: s.id, text_key: text} for s, text in zip(samples, predictions, strict=True)])

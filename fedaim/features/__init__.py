@@ -1,0 +1,1 @@
+"""From images to cached feature vectors, through a frozen backbone."""

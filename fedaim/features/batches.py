@@ -1,0 +1,70 @@
+"""Serves a split's images and samples from the feature cache, a batch at a time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedaim.data.samples import Dataset, Sample
+from fedaim.data.splits import by_image
+from fedaim.features.cache import FeatureCache
+from fedaim.machine.devices import autocast
+from fedaim.models.on_aimnet import Groups, SiteModel
+from fedaim.settings.base import Split
+
+PREDICTION_BATCH = 64
+
+
+@dataclass(frozen=True)
+class Batches:
+    cache: FeatureCache
+    digests: Sequence[str]
+    groups: Groups
+
+    @classmethod
+    def of(cls, dataset: Dataset, split: Split, cache: FeatureCache) -> "Batches":
+        groups = by_image(dataset.splits[split])
+        return cls(cache, [dataset.digests[image] for image in groups], list(groups.values()))
+
+    def __len__(self) -> int:
+        return len(self.groups)
+
+    @property
+    def samples(self) -> list[Sample]:
+        return [sample for group in self.groups for sample in group]
+
+    def spread(self, count: int) -> "Batches":
+        """At most `count` images, from all over the split."""
+        stride = -(-len(self) // count)
+        return Batches(self.cache, self.digests[::stride], self.groups[::stride])
+
+    def features(self) -> Tensor:
+        return torch.from_numpy(self.cache.load(self.digests))
+
+    def take(self, indices: Sequence[int]) -> tuple[Tensor, Groups]:
+        features = self.cache.load([self.digests[i] for i in indices])
+        return torch.from_numpy(features), [self.groups[i] for i in indices]
+
+    def shuffled(self, size: int, seed: int, first_step: int) -> Iterator[tuple[Tensor, Groups]]:
+        """Endless epochs. The batch of a step depends on nothing else, so a run can resume anywhere."""
+        size = min(size, len(self))
+        per_epoch = len(self) // size
+        epoch, first = divmod(first_step, per_epoch)
+        while True:
+            order = np.random.default_rng([seed, epoch]).permutation(len(self)).tolist()
+            for batch in range(first, per_epoch):
+                yield self.take(order[batch * size : (batch + 1) * size])
+            epoch, first = epoch + 1, 0
+
+    @torch.inference_mode()
+    def predict(self, model: SiteModel, quick: bool = False) -> list[str]:
+        """One text for each of `samples`."""
+        model.eval()
+        device, predictions = model.feature_mean.device, []
+        for start in range(0, len(self), PREDICTION_BATCH):
+            features, groups = self.take(range(start, min(start + PREDICTION_BATCH, len(self))))
+            with autocast(device):
+                predictions += model.predict(features.to(device), groups, quick)
+        return predictions

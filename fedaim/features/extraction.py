@@ -1,0 +1,69 @@
+"""Joins a backbone to the feature cache and the concept list."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedaim.data.samples import Dataset
+from fedaim.data.word_lists import read_concepts
+from fedaim.errors import FedaimError
+from fedaim.features.backbones import open_backbone
+from fedaim.features.cache import FeatureCache
+from fedaim.features.pretrained import Pretrained
+from fedaim.models.captioning.language_model import size_of
+from fedaim.models.decoders import decoder_class
+from fedaim.settings.member import Member
+from fedaim.settings.model import FeatureSettings
+
+
+@dataclass(frozen=True)
+class FeatureFacts:
+    concepts: list[str]
+    text_vectors: Tensor | None  # (words, feature width), if the backbone has a text side
+    zero_shot: bool
+    labels: list[str] | None  # the detector's, if the features are regions with boxes
+
+
+class Features:
+    def __init__(self, settings: FeatureSettings, members: Iterable[Member] = ()) -> None:
+        self.backbone = open_backbone(settings)
+        self.cache = FeatureCache(self.backbone)
+        self._words = read_concepts(settings.concepts)
+        self._zero_shot = self.backbone.has_text_side and settings.detector != "mil"
+        if settings.detector == "zero-shot" and not self._zero_shot:
+            raise FedaimError(
+                f"features.detector: {settings.backbone} has no text side to score words with. "
+                'Set it to "mil", or choose a backbone such as SigLIP.'
+            )
+        for member in members:
+            self._check_suits(member)
+
+    def _check_suits(self, member: Member) -> None:
+        """What can be known of a decoder before the long step."""
+        decoder_class(member.decoder, member.task)
+        if member.language_model:
+            size_of(Pretrained(member.language_model, "language_model"))
+        if member.decoder == "nbt" and self.backbone.labels is None:
+            raise FedaimError(
+                f"{member.name}: nbt points at detected objects, and features.backbone gives a grid. "
+                'Set it to a detector, such as "facebook/detr-resnet-50", or choose another decoder.'
+            )
+
+    def prepare(self, dataset: Dataset) -> FeatureFacts:
+        """The long step: extract whatever the cache lacks."""
+        facts = FeatureFacts(self._words, self._text_vectors(), self._zero_shot, self.backbone.labels)
+        self.cache.fill(dataset)
+        self.backbone.unload()
+        return facts
+
+    def _text_vectors(self) -> Tensor | None:
+        if not self.backbone.has_text_side:
+            return None
+        digest = hashlib.sha256("\n".join(["words", *self._words]).encode()).hexdigest()
+        if not self.cache.holds(digest):
+            self.cache.put(digest, self.backbone.embed_words(self._words))
+        return torch.from_numpy(self.cache.load([digest])[0].astype(np.float32))

@@ -1,0 +1,30 @@
+"""Updates on the wire, in float32, float16 or 8 bits."""
+
+import numpy as np
+
+from fedaim.federation.protocol import Shapes
+from fedaim.storage.checkpoints import Arrays
+
+SCALES = "scales"  # with int8: one float32 for each tensor, in the order of their sorted names
+Layout = dict[str, tuple[tuple[int, ...], str]]  # name > shape and type
+
+
+def wire_layout(shapes: Shapes, precision: str) -> Layout:
+    layout = {name: (shape, precision) for name, shape in shapes.items()}
+    return {**layout, SCALES: ((len(shapes),), "float32")} if precision == "int8" else layout
+
+
+def compress(update: Arrays, precision: str) -> Arrays:
+    if precision != "int8":
+        return {name: array.astype(precision) for name, array in update.items()}
+    names = sorted(update)
+    scales = np.array([np.abs(update[name]).max(initial=1e-30) / 127 for name in names], dtype=np.float32)
+    steps = {name: np.rint(update[name] / s).astype(np.int8) for name, s in zip(names, scales, strict=True)}
+    return {**steps, SCALES: scales}
+
+
+def decompress(arrays: Arrays) -> Arrays:
+    if SCALES not in arrays:
+        return {name: array.astype(np.float32, copy=False) for name, array in arrays.items()}
+    names = sorted(arrays.keys() - {SCALES})
+    return {name: arrays[name] * scale for name, scale in zip(names, arrays[SCALES], strict=True)}

@@ -1,0 +1,35 @@
+"""Runs a trained model over a test set."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from fedaim.data.dataset import load_test_set, log_skipped
+from fedaim.eval.predictions import score, write_predictions
+from fedaim.features.batches import Batches
+from fedaim.features.cache import FeatureCache
+from fedaim.inference.model import Model
+from fedaim.machine.terminal import log
+from fedaim.settings.data import DataSettings
+from fedaim.storage.files import write_json
+
+
+def evaluate(model: Model, data: DataSettings, out: Path, shuffle_images: bool = False) -> dict[str, float]:
+    """Write predictions.json and scores.json for `data.test`. Shuffling shows what the images are worth."""
+    dataset = load_test_set(data)
+    log_skipped(data.test[0].name, dataset.skipped)
+    cache = FeatureCache(model._backbone)
+    cache.fill(dataset)
+    test = Batches.of(dataset, "test", cache)
+    if shuffle_images:
+        order = np.random.default_rng(0).permutation(len(test))
+        other = dict(zip(order, np.roll(order, 1), strict=True))  # a cycle: no image keeps its place
+        test = replace(test, digests=[test.digests[other[i]] for i in range(len(test))])
+    predictions = test.predict(model._model)
+    write_predictions(out / "predictions.json", model.task, test.samples, predictions)
+    scores = score(model.task, test.samples, predictions)
+    for note in scores.notes:
+        log.warning("%s", note)
+    write_json(out / "scores.json", scores.values)
+    return scores.values

@@ -1,0 +1,107 @@
+"""Using a trained model."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import product
+from os import PathLike
+from pathlib import Path
+
+import torch
+from PIL.Image import Image
+from torch import Tensor
+
+from fedaim.data.images import load_image, upright_rgb
+from fedaim.data.limits import MAX_TEXT_LENGTH
+from fedaim.data.samples import Sample
+from fedaim.errors import FedaimError
+from fedaim.features.backbones import open_backbone
+from fedaim.machine.devices import autocast, pick_device
+from fedaim.machine.terminal import in_batches, log
+from fedaim.models.attention_picture import spotlight
+from fedaim.models.folder import read_model
+from fedaim.models.vqa.answerer import Answerer
+from fedaim.settings.base import Task
+
+Picture = str | PathLike[str] | Image
+
+
+class Model:
+    """One client's trained model. Get one from `fedaim.load_model`."""
+
+    def __init__(self, folder: str | PathLike[str], decoder: str | None = None) -> None:
+        self._folder, self._device = Path(folder), pick_device()
+        model, features, trained_on = read_model(self._folder, decoder)
+        self._model, self._backbone = model.to(self._device), open_backbone(features)
+        if self._backbone.key != trained_on:
+            log.warning("%s: was trained on the backbone %s, not %s.", folder, trained_on, self._backbone.key)
+
+    @property
+    def task(self) -> Task:
+        """Either "captioning" or "vqa"."""
+        return self._model.spec.task
+
+    def caption(self, image: Picture) -> str:
+        """Describe an image, given as a path or a Pillow image."""
+        return self.caption_all([image])[0]
+
+    def caption_all(self, images: Sequence[Picture]) -> list[str]:
+        """Describe many images, in batches."""
+        return [output.text for output in captions(self, images)]
+
+    def ask(self, image: Picture, question: str) -> str:
+        """Answer a question about an image."""
+        return next(answers(self, [image], [question])).text
+
+    def ask_all(
+        self, images: Sequence[Picture], questions: Sequence[str], top: int = 5
+    ) -> list[list[dict[str, float]]]:
+        """Ask every question of every image: result[image][question] maps the likeliest answers to probabilities."""
+        found = [output.likeliest for output in answers(self, images, questions, top)]
+        return [found[i * len(questions) : (i + 1) * len(questions)] for i in range(len(images))]
+
+    def look(self, image: Picture, question: str | None = None) -> Image:
+        """The image, darkened wherever it gave no support to the model's caption, or its answer to `question`."""
+        return next(captions(self, [image]) if question is None else answers(self, [image], [question])).look()
+
+    def _extracted(self, images: Sequence[Picture], doing: str) -> Iterator[tuple[list[Image], Tensor]]:
+        for batch in in_batches(images, self._backbone.batch_size, doing):
+            pictures = [upright_rgb(i) if isinstance(i, Image) else load_image(Path(i)) for i in batch]
+            yield pictures, torch.from_numpy(self._backbone.extract(pictures)).to(self._device)
+
+
+@dataclass
+class Output:
+    text: str
+    look: Callable[[], Image]
+    likeliest: dict[str, float] = field(default_factory=dict)
+
+
+def captions(model: Model, images: Sequence[Picture]) -> Iterator[Output]:
+    network = model._model
+    if model.task != "captioning":
+        raise FedaimError(f"{model._folder}: this model answers questions. Use ask, or name a captioning client.")
+    for pictures, features in model._extracted(images, "Captioning"):
+        with torch.no_grad(), autocast(model._device):
+            texts = network.predict(features, [])
+        for picture, row, text in zip(pictures, features, texts, strict=True):
+            yield Output(text, partial(spotlight, picture, network, row, Sample(0, "", (text,))))
+
+
+def answers(model: Model, images: Sequence[Picture], questions: Sequence[str], top: int = 1) -> Iterator[Output]:
+    """For each image in turn, one for each question."""
+    network = model._model
+    if not isinstance(network, Answerer):
+        raise FedaimError(f"{model._folder}: this model writes captions. Use caption, or name a vqa client.")
+    if isinstance(questions, str) or not questions or top < 1:
+        raise FedaimError("Give a list of one or more questions, and ask for one answer or more.")
+    if not all(0 < len(question.strip()) <= MAX_TEXT_LENGTH for question in questions):
+        raise FedaimError(f"The question must have from 1 to {MAX_TEXT_LENGTH:,} characters.")
+    for pictures, features in model._extracted(images, "Answering"):
+        with torch.no_grad(), autocast(model._device):
+            every = network.log_probs(network.encode(features), [questions] * len(pictures)).exp()
+        chances, order = (part[:, :top].tolist() for part in every.sort(descending=True, stable=True))
+        for i, ((picture, row), question) in enumerate(product(zip(pictures, features, strict=True), questions)):
+            likeliest = {network.spec.answers[j]: chance for j, chance in zip(order[i], chances[i], strict=True)}
+            said = Sample(0, "", (next(iter(likeliest)),), question)
+            yield Output(said.references[0], partial(spotlight, picture, network, row, said), likeliest)

@@ -1,0 +1,1 @@
+"""A federation across machines: kits, checks, the server and a site."""

@@ -1,0 +1,130 @@
+"""Kits: the folder of keys, address and agreed settings that each party gets."""
+
+import hashlib
+import ipaddress
+import re
+import ssl
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import load_ssh_private_key
+
+from fedaim.errors import FedaimError
+from fedaim.federation.protocol import fingerprint
+from fedaim.launch.deploy.certificates import server_certificates, site_keys
+from fedaim.settings.file import check_settings
+from fedaim.settings.member import Member
+from fedaim.settings.schema import Agreement
+from fedaim.storage.files import read_versioned_json, write_atomically, write_json
+
+FORMAT = 1
+DEFAULT_PORT = 9443
+MANIFEST, AUTHORITY, CERTIFICATE, PRIVATE_KEY = "kit.json", "ca.pem", "server.pem", "private.key"
+
+
+@dataclass(frozen=True)
+class Kit:
+    folder: Path
+    address: str
+    agreement: Agreement
+    site: str | None  # None in the server's kit
+    sites: dict[str, str]  # each site's public key, in the server's kit
+
+    @property
+    def member(self) -> Member:
+        return next(member for member in self.agreement.clients if member.name == self.site)
+
+    def trust(self) -> ssl.SSLContext:
+        """Trusts this federation's authority and no other."""
+        try:
+            return ssl.create_default_context(cafile=self.folder / AUTHORITY)
+        except OSError:
+            raise FedaimError(f"{self.folder / AUTHORITY}: is missing or damaged. Copy the kit again.") from None
+
+    def private_key(self) -> ec.EllipticCurvePrivateKey:
+        path = self.folder / PRIVATE_KEY
+        try:
+            key = load_ssh_private_key(path.read_bytes(), None)
+        except (OSError, ValueError, UnsupportedAlgorithm):
+            key = None
+        if not isinstance(key, ec.EllipticCurvePrivateKey):
+            raise FedaimError(f"{path}: cannot be read as this site's key. Check its owner, or copy the kit again.")
+        return key
+
+
+def open_kit(folder: Path, for_server: bool) -> Kit:
+    path = folder / MANIFEST
+    stored = read_versioned_json(path, FORMAT)
+    agreement = check_settings(Agreement, stored.get("agreement", {}), str(path), folder.absolute())
+    kit = Kit(folder, str(stored.get("address")), agreement, stored.get("site"), stored.get("sites", {}))
+    if for_server != (kit.site is None):
+        raise FedaimError(f"{folder}: is a kit for `fedaim {'client' if for_server else 'server'}`. Name the other.")
+    names = {member.name for member in agreement.clients}
+    if not (kit.sites.keys() == names if for_server else kit.site in names):
+        raise FedaimError(f"{path}: is damaged: its keys and its clients differ. Copy the kit again.")
+    return kit
+
+
+def split_address(address: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(?:\[([0-9a-fA-F:]+)\]|([A-Za-z0-9][A-Za-z0-9.-]*))(?::(\d{1,5}))?", address.strip())
+    if not match or not 0 < int(match[3] or DEFAULT_PORT) < 2**16:
+        raise FedaimError(f"'{address}' is not an address. Write HOST:PORT, such as fl.example.org:{DEFAULT_PORT}.")
+    return match[1] or match[2], int(match[3] or DEFAULT_PORT)
+
+
+def default_interface(host: str) -> str:
+    """Where a server that sites reach at `host` listens: that address if it is local-only, else everywhere."""
+    try:
+        address = ipaddress.ip_address("127.0.0.1" if host == "localhost" else host)
+    except ValueError:
+        return "0.0.0.0"
+    return str(address) if address.is_loopback else "0.0.0.0" if address.version == 4 else "::"
+
+
+def key_id(public_key: bytes) -> str:
+    return hashlib.sha256(public_key).hexdigest()
+
+
+def about_this_party(kit: Kit) -> dict[str, str]:
+    """What the server and a site must have in common."""
+    flower = ".".join(version("flwr").split(".")[:2])
+    return {"fedaim": version("fedaim"), "flwr": flower, "agreement": fingerprint(kit.agreement)}
+
+
+def provision(agreement: Agreement, address: str, out: Path) -> list[Path]:
+    """Write out/server and out/sites/NAME. Kits that exist already for the same terms are left as they are."""
+    host, port = split_address(address)
+    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    server, sites = out / "server", {member.name: out / "sites" / member.name for member in agreement.clients}
+    agreed = fingerprint(agreement)
+    if (server / MANIFEST).exists():
+        old = open_kit(server, for_server=True)
+        is_same = (old.agreement.faults, old.agreement.meteor) == (agreement.faults, agreement.meteor)
+        if not is_same or (old.address, fingerprint(old.agreement)) != (address, agreed):
+            raise FedaimError(f"{out}: holds kits for another address or other settings. Choose another --out.")
+        return [server, *sites.values()]
+    authority, certificate, server_key = server_certificates(host)
+    settings = agreement.model_dump(mode="json")
+    attached = {}
+    for key in ("concepts", "weights"):
+        if source := getattr(agreement.features, key):
+            settings["features"][key] = key + source.suffix
+            attached[key + source.suffix] = source.read_bytes()
+
+    def write_kit(folder: Path, private_key: bytes, **identity: object) -> None:
+        write_atomically(folder / PRIVATE_KEY, private_key, mode=0o600)
+        for name, content in {AUTHORITY: authority, **attached}.items():
+            write_atomically(folder / name, content)
+        write_json(folder / MANIFEST, {"format": FORMAT, "address": address, **identity, "agreement": settings})
+
+    public_keys = {}
+    for name, folder in sites.items():
+        private_key, public_key = site_keys()
+        public_keys[name] = public_key.decode()
+        write_kit(folder, private_key, site=name)
+    write_atomically(server / CERTIFICATE, certificate)
+    write_kit(server, server_key, sites=public_keys)  # last: its manifest marks the whole set as complete
+    return [server, *sites.values()]

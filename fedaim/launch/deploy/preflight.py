@@ -1,0 +1,91 @@
+"""`fedaim client --check`: everything that could stop a site, found before it starts."""
+
+import os
+import shutil
+from collections.abc import Callable
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from rich.filesize import decimal
+
+from fedaim.data.dataset import load_dataset
+from fedaim.data.samples import Dataset
+from fedaim.errors import FedaimError
+from fedaim.launch.deploy import contact
+from fedaim.launch.deploy.kits import PRIVATE_KEY, Kit
+from fedaim.launch.deploy.site_file import load_site
+from fedaim.storage.files import cache_folder
+from fedaim.training.estimate import estimate
+
+
+def preflight(kit: Kit, site_file: Path, out: Path) -> list[tuple[str, str, str]]:
+    """(check, "ok" or "FAILED" or "skipped", what was found or how to fix it)"""
+    rows = []
+
+    def check(name: str, test: Callable[[], str | None], possible: bool = True) -> bool:
+        try:
+            rows.append((name, "ok", test() or "") if possible else (name, "skipped", "mend the failure above"))
+        except FedaimError as error:
+            rows.append((name, "FAILED", str(error)))
+        return rows[-1][1] == "ok"
+
+    @cache
+    def dataset() -> Dataset:
+        return load_dataset(load_site(kit, site_file).data)
+
+    @cache
+    def about() -> dict[str, Any]:
+        return contact.ask_about(kit)
+
+    has_key = check("private key", lambda: _check_private_key(kit))
+    has_data = check("data", lambda: _describe(dataset()))
+    check("disk", lambda: _check_disk(kit, site_file, dataset(), out), has_data)
+    check("packages", lambda: _check_packages(kit))
+    is_there = check("server and certificate", lambda: kit.address if about() else None, has_key)
+    check("versions", lambda: contact.check_versions(kit, about()), is_there)
+    check("registration", lambda: contact.check_key(kit, about()), is_there)
+    check("settings", lambda: contact.check_settings(kit, about()), is_there)
+    check("clock", lambda: contact.check_clock(kit, about()), is_there)
+    return rows
+
+
+def _check_private_key(kit: Kit) -> None:
+    kit.private_key()
+    path = kit.folder / PRIVATE_KEY
+    if os.name == "posix" and path.stat().st_mode & 0o077:
+        raise FedaimError(f"{path}: others can read it. Set its mode to 600 with chmod.")
+
+
+def _describe(dataset: Dataset) -> str:
+    counts = ", ".join(f"{len(dataset.images(split)):,} {split}" for split in dataset.splits)
+    return f"{counts} images; {len(dataset.skipped)} items skipped"
+
+
+def _check_disk(kit: Kit, site_file: Path, dataset: Dataset, out: Path) -> str:
+    alone = load_site(kit, site_file).agreement.model_copy(update={"clients": (kit.member,)})
+    forecast = estimate(alone, {kit.member.name: dataset})
+    needed: dict[int, int] = {}
+    for folder, size, setting in (
+        (cache_folder(), forecast["cache_bytes"], "FEDAIM_CACHE"),
+        (out, 2 * forecast["run_bytes"], "--out"),  # a new checkpoint stands beside the old for a moment
+    ):
+        existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+        if not existing.is_dir() or not os.access(existing, os.W_OK):
+            raise FedaimError(f"{existing}: cannot be written. Point {setting} at a folder that can.")
+        disk, free = existing.stat().st_dev, shutil.disk_usage(existing).free
+        needed[disk] = needed.get(disk, 0) + size
+        if needed[disk] > free:
+            raise FedaimError(
+                f"{existing}: has {decimal(free)} free and needs {decimal(needed[disk])}. "
+                f"Free some, or point {setting} at another disk."
+            )
+    return f"needs about {decimal(sum(needed.values()))}"
+
+
+def _check_packages(kit: Kit) -> str:
+    if not find_spec("private_set_intersection") and not kit.agreement.privacy.noise:
+        raise FedaimError("The overlap check needs openmined-psi. Install fedaim with its `deploy` extra.")
+    lacks_java = kit.member.task == "captioning" and not shutil.which("java")
+    return "no Java, so no METEOR" if lacks_java else ""

@@ -1,0 +1,117 @@
+"""`fedaim client`: one site, from its kit and its own file of data paths."""
+
+import time
+from contextlib import closing
+from pathlib import Path
+
+import httpx
+from flwr.app import Context, RecordDict
+
+from fedaim.clients.app import build_client_app
+from fedaim.clients.overlap import saved_overlaps
+from fedaim.clients.site import Site
+from fedaim.data.dataset import load_dataset, log_skipped
+from fedaim.data.overlap import find_overlaps
+from fedaim.errors import FedaimError
+from fedaim.eval.comparison import Comparison
+from fedaim.eval.report import write_comparisons, write_run_report
+from fedaim.eval.results import ClientResult
+from fedaim.features.extraction import Features
+from fedaim.federation import protocol
+from fedaim.launch.compare import check_comparable, train_solo
+from fedaim.launch.deploy import contact
+from fedaim.launch.deploy.kits import Kit
+from fedaim.launch.deploy.site_file import load_site
+from fedaim.launch.embedded import identity, log_notes
+from fedaim.launch.flower.supernode import SuperNode
+from fedaim.machine.terminal import log
+from fedaim.storage.run_folder import RunFolder
+
+POLL_SECONDS, RETRY_SECONDS = 0.5, 2
+
+
+def take_part(kit: Kit, site_file: Path, out: Path, compare: bool) -> tuple[ClientResult, list[Comparison]]:
+    (agreement, member, settings), folder = load_site(kit, site_file), RunFolder(out)
+    dataset = load_dataset(settings)
+    log_skipped(member.name, dataset.skipped)
+    if compare:
+        check_comparable(member.name, dataset)
+    own = member.model_dump(include={"decoder", "language_model"})
+    with folder.claim(identity("site", agreement, {member.name: dataset}) | own):
+        is_finished = folder.result(member.name).exists()
+        # Before the long extraction, if the server is up. A finished site has no need of it.
+        if _server_is_up(kit) or not is_finished:
+            _answer_until_finished(
+                kit, Site(agreement, member, dataset, Features(agreement.features, [member]), folder)
+            )
+        result, comparisons = ClientResult.load(folder.result(member.name)), []
+        log_notes([result])
+        if compare:
+            log.info("Training alone, for the comparison")
+            alone = train_solo("alone", agreement, member, dataset, out / "runs" / "alone")
+            comparisons = [Comparison.of({"alone": [alone], "federated": [result]})]
+            write_comparisons(folder, comparisons)
+        overlaps = find_overlaps({member.name: dataset}) + saved_overlaps(folder)
+        write_run_report(folder, agreement, [result], overlaps, comparisons)
+    return result, comparisons
+
+
+def _server_is_up(kit: Kit) -> bool:
+    """Raises on whatever waiting will not mend."""
+    try:
+        about = contact.ask_about(kit)
+    except contact.Unreachable:
+        return False
+    for check in (contact.check_key, contact.check_versions, contact.check_settings):
+        check(kit, about)
+    return True
+
+
+def _answer_until_finished(kit: Kit, site: Site) -> None:
+    with closing(SuperNode(kit, on_heartbeat=(site.folder.root / ".connected").touch)) as node:
+        is_waiting = False
+        while True:
+            try:
+                node.connect()
+                log.info("Connected to %s as %s", kit.address, site.member.name)
+                is_waiting = False
+                return _answer(node, site)
+            except httpx.HTTPError:
+                is_up = _server_is_up(kit)
+                if not is_up and site.folder.result(site.member.name).exists():
+                    return None
+                if not is_waiting:
+                    why = "it may still count an earlier connection, or the clocks differ" if is_up else "no answer"
+                    log.info("Waiting for %s: %s. `fedaim client --check` says more.", kit.address, why)
+                is_waiting = True
+                time.sleep(RETRY_SECONDS)
+
+
+def _answer(node: SuperNode, site: Site) -> None:
+    failures: list[Exception] = []
+    app, context = build_client_app(site, failures.append), Context(0, 0, {}, RecordDict(), {})
+    while True:
+        if (message := node.receive()) is None:
+            time.sleep(POLL_SECONDS)
+            continue
+        kind, rounds = message.metadata.message_type, len(site.learner.rounds)
+        reply = app(message, context)
+        try:
+            is_delivered = node.send(reply)
+        finally:
+            if failures:
+                _stop_unless_harmless(failures.pop(), kind, node, site)
+        if len(site.learner.rounds) > rounds:
+            record = site.learner.rounds[-1]
+            log.info("Round %d/%d  loss %.2f", record.round, site.agreement.rounds, record.loss)
+        if kind == protocol.FINISH and is_delivered:
+            return node.leave_quietly()
+
+
+def _stop_unless_harmless(failure: Exception, kind: str, node: SuperNode, site: Site) -> None:
+    """A site that restarts amid the overlap check or a masked round has lost its keys for that exchange only."""
+    is_exchange = kind.startswith("query.overlap") or (site.agreement.privacy.secure_aggregation and kind == "train")
+    if isinstance(failure, FedaimError) or not is_exchange:
+        node.leave_quietly()
+        raise failure
+    log.warning("Left out of this exchange: %s", failure)

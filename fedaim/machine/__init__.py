@@ -1,0 +1,1 @@
+"""The machine that fedaim runs on: its device and its terminal."""

@@ -1,0 +1,123 @@
+"""A captioning site's model: aimNet, a decoder, and an output layer tied to the word embedding."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from fedaim.aimnet.blocks import zeroed
+from fedaim.aimnet.shared import SharedEncoder
+from fedaim.data.samples import Sample
+from fedaim.models.blending import blend
+from fedaim.models.captioning.beam_search import State, Step, beam_search
+from fedaim.models.captioning.prefixes import Prefixes
+from fedaim.models.captioning.transformer import TransformerDecoder
+from fedaim.models.on_aimnet import Encoded, Groups, ModelSpec, SiteModel, pad_texts, some_of
+from fedaim.models.vocabulary import END, PAD, SPECIALS, START, UNKNOWN
+
+CAPTIONS_PER_STEP = 5  # of one image
+
+
+class Captioner(SiteModel):
+    def __init__(self, spec: ModelSpec, shared: SharedEncoder, decoder: Any, width: int | None = None) -> None:
+        """`width` is that of the decoder's output, if it is not aimNet's."""
+        super().__init__(spec, shared)
+        self.decoder = decoder
+        self.word_bias = nn.Parameter(torch.zeros(len(self.vocabulary)))
+        # How much the next word should lean on the concept scores: much for a noun, not for "the".
+        self.trust = zeroed(nn.Linear(width or spec.settings.width, 1))
+
+    @torch.no_grad()
+    def start_from_frequencies(self, captions: Iterable[str]) -> None:
+        ids = torch.tensor([word for caption in captions for word in self.bracket(caption)[1:]])
+        self.word_bias.copy_(ids.bincount(minlength=len(self.vocabulary)).log1p())
+
+    def describing_text(self, sample: Sample) -> str:
+        return " ".join(sample.references)
+
+    def read(self, ids: Tensor, encoded: Encoded) -> Tensor:
+        """Words as the decoder takes them."""
+        return encoded.embed(ids)
+
+    def output_vectors(self, encoded: Encoded) -> Tensor:
+        return encoded.word_vectors[: len(self.vocabulary)]
+
+    def log_probs(self, hidden: Tensor, encoded: Encoded) -> Tensor:
+        """(B, positions, width) > (B, positions, V)"""
+        logits = F.linear(hidden, self.output_vectors(encoded), self.word_bias)
+        if encoded.evidence is not None:
+            evidence = encoded.evidence[:, None, self.row_concepts[: len(self.vocabulary)]]
+            logits = logits.baddbmm_((0.5 + self.trust(hidden)).to(logits.dtype), evidence.to(logits.dtype))
+        return logits.float().log_softmax(-1)
+
+    def follow(self, ids: Tensor, encoded: Encoded) -> Tensor:
+        """ids (B, texts, 1 + T), from START on > the decoder's output before each word, (B, texts x T, width)"""
+        image, words = self.decoder.prepare(encoded.memory), self.read(ids[..., :-1], encoded)
+        return self.decoder(image, words, ())[0].flatten(1, 2)
+
+    def decoder_loss(self, encoded: Encoded, groups: Groups) -> Tensor:
+        captions = [some_of(group[0].references, CAPTIONS_PER_STEP) for group in groups]
+        ids = pad_texts([[self.bracket(text) for text in texts] for texts in captions], encoded.memory.device)
+        if isinstance(self.decoder, TransformerDecoder):
+            return self._loss_by_prefix(ids, encoded)
+        # The output layer costs the most, so move each image's real words to the front and drop the rest.
+        targets = ids[..., 1:].flatten(1)
+        real = (targets == PAD).argsort(dim=1, stable=True)[:, : int((targets != PAD).sum(1).max())]
+        hidden = self.follow(ids, encoded)
+        hidden = hidden.gather(1, real[..., None].expand(-1, -1, hidden.shape[-1]))
+        return self.word_loss(hidden, targets.gather(1, real), encoded, groups)
+
+    def _loss_by_prefix(self, ids: Tensor, encoded: Encoded) -> Tensor:
+        prefixes, targets = Prefixes(ids), ids[..., 1:]
+        image, words = self.decoder.prepare(encoded.memory), self.read(ids[..., :-1], encoded)
+        hidden, _ = self.decoder.packed(image, words, prefixes)
+        evidence = None if encoded.evidence is None else encoded.evidence[prefixes.images]
+        log_probs = self.log_probs(hidden[:, None], replace(encoded, evidence=evidence))
+        return -log_probs.flatten().gather(0, (prefixes.rows * log_probs.shape[-1] + targets)[targets != PAD]).mean()
+
+    def word_loss(self, hidden: Tensor, targets: Tensor, encoded: Encoded, groups: Groups) -> Tensor:
+        return F.nll_loss(self.log_probs(hidden, encoded).flatten(0, 1), targets.flatten(), ignore_index=PAD)
+
+    def bracket(self, caption: str) -> list[int]:
+        """A caption cut short has no END."""
+        return [START, *self.vocabulary.encode(caption), END][: self.spec.max_length + 2]
+
+    def search(self, encoded: Encoded, beams: int) -> Tensor:
+        """(B, beams, 1 + T) ids, the best caption first."""
+        prepared, device = self.decoder.prepare(encoded.memory), encoded.memory.device
+        never = torch.tensor([END, PAD, START, UNKNOWN], device=device)
+
+        def step_for(images: Tensor) -> Step:
+            some, image = encoded.of(images), tuple(part.index_select(0, images) for part in prepared)
+
+            def step(last: Tensor, state: State, is_first: bool) -> tuple[Tensor, State]:
+                hidden, state = self.decoder(image, self.read(last, some)[:, :, None], state)
+                log_probs = self.log_probs(hidden[:, :, 0], some)
+                return log_probs.index_fill_(-1, never if is_first else never[1:], -torch.inf), state
+
+            return self._with_predictor(step, some) if self.reliance else step
+
+        return beam_search(step_for, torch.arange(len(encoded.memory), device=device), beams, self.spec.max_length + 1)
+
+    def _with_predictor(self, step: Step, encoded: Encoded) -> Step:
+        """The state gains one part: each beam's latest concepts."""
+        predictor, none, reliance = self.shared.predictor, len(self.spec.concepts), float(self.reliance)
+        assert predictor is not None
+        concepts = F.pad(self.row_concepts[len(SPECIALS) : len(self.vocabulary)], (len(SPECIALS), 0), value=none)
+
+        def blended(last: Tensor, state: State, is_first: bool) -> tuple[Tensor, State]:
+            said, nearby = concepts[last].view(-1, 1), predictor.padded([[]] * len(last)) if is_first else state[-1]
+            nearby = torch.where(said == none, nearby, torch.cat([said, nearby[:, :-1]], dim=1))
+            images = torch.arange(len(last), device=last.device).repeat_interleave(last.shape[1])
+            predicted = predictor(encoded.whole, encoded.evidence, images, nearby, torch.zeros_like(images).bool())
+            own, state = step(last, state[:-1], is_first)
+            return blend(own.flatten(0, 1), concepts, predicted, 1 - reliance, reliance).view_as(own), (*state, nearby)
+
+        return blended
+
+    def predict(self, features: Tensor, groups: Groups, quick: bool = False) -> list[str]:
+        ids = self.search(self.encode(features), 1 if quick else self.spec.beam_size)
+        return [self.vocabulary.decode(row) for row in ids[:, 0].tolist()]

@@ -1,0 +1,103 @@
+"""A VQA site's model: aimNet, a decoder, and a classifier over the site's answers."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from fedaim.aimnet.blocks import zeroed
+from fedaim.aimnet.shared import SharedEncoder
+from fedaim.data.samples import Sample
+from fedaim.features.regions import BOX
+from fedaim.models.blending import blend
+from fedaim.models.on_aimnet import Encoded, Groups, ModelSpec, SiteModel, pad_texts, some_of
+from fedaim.models.vocabulary import PAD, UNKNOWN
+
+QUESTIONS_PER_STEP = 8  # of one image
+MAX_ANSWERS = 3_000
+AS_IN_CAPTIONS = {"1": "one", "2": "two", "3": "three", "4": "four", "5": "five", "6": "six"}
+
+
+class Answerer(SiteModel):
+    answer_concepts: Tensor
+    answer_rows: Tensor
+    predicted_columns: Tensor
+
+    def __init__(self, spec: ModelSpec, shared: SharedEncoder, decoder: nn.Module) -> None:
+        super().__init__(spec, shared)
+        width = spec.settings.width
+        self._answer_ids = {answer.casefold(): i for i, answer in enumerate(spec.answers)}
+        self.decoder = decoder
+        # How much the answer should lean on the concept scores: much for "what sport", not for "is it".
+        self.trust = zeroed(nn.Linear(width, 1))
+        # Tells the decoder whether each word of the question is something that the image shows.
+        self.seen = nn.Parameter(0.3 * torch.randn(width))
+        self.classifier = zeroed(nn.Linear(width, len(spec.answers)))
+        concepts = self.concepts_of(spec.answers)
+        self.register_buffer("answer_concepts", concepts, persistent=False)
+        self.register_buffer("answer_rows", F.pad(self.concept_rows, (0, 1))[concepts], persistent=False)
+        columns = [(self.concepts_said(answer) or [len(spec.concepts)])[0] for answer in spec.answers]
+        self.register_buffer("predicted_columns", torch.tensor(columns), persistent=False)
+
+    def concepts_said(self, output: str) -> list[int]:
+        return super().concepts_said(AS_IN_CAPTIONS.get(output, output))[-1:]
+
+    def describing_text(self, sample: Sample) -> str:
+        denied = all(answer.lower() in ("no", "0") for answer in sample.references)
+        return "" if denied else " ".join((sample.question, *sample.references))
+
+    def logits(self, encoded: Encoded, questions: Sequence[Sequence[str]]) -> Tensor:
+        """One row for each question, in order."""
+        ids = pad_texts([[self._ids(text) for text in texts] for texts in questions], encoded.memory.device)
+        words, lengths = encoded.embed(ids), (ids != PAD).sum(-1)
+        if encoded.evidence is not None:
+            shown = encoded.evidence.gather(1, self.row_concepts[ids].flatten(1)).view_as(ids)
+            words = words + shown[..., None] * self.seen
+        boxes = None if encoded.regions is None else encoded.regions[..., BOX]
+        question, joint = self.decoder(encoded.memory, words, lengths.clamp(min=1), boxes)
+        # An answer that is a concept starts out near answers of like meaning.
+        is_concept = self.answer_rows[:, None] != PAD
+        logits = self.classifier(joint) + joint @ (F.embedding(self.answer_rows, encoded.word_vectors) * is_concept).T
+        if encoded.evidence is not None:
+            logits = logits + (0.5 + self.trust(question)) * encoded.evidence[:, None, self.answer_concepts]
+        return logits[lengths > 0].float()
+
+    def log_probs(self, encoded: Encoded, questions: Sequence[Sequence[str]]) -> Tensor:
+        """`logits`, swayed by what captions would say near the question's concepts."""
+        own, predictor = self.logits(encoded, questions).log_softmax(-1), self.shared.predictor
+        if predictor is None or not self.reliance:
+            return own
+        images = torch.tensor([image for image, texts in enumerate(questions) for _ in texts], device=own.device)
+        nearby = predictor.padded([self.concept_index.find_all(text)[::-1] for texts in questions for text in texts])
+        predicted = predictor(encoded.whole, encoded.evidence, images, nearby, torch.ones_like(images).bool())
+        # The predictor does not know what is asked, so the decoder keeps its full say.
+        return blend(own, self.predicted_columns, predicted, 1, float(self.reliance))
+
+    def _ids(self, question: str) -> list[int]:
+        return self.vocabulary.encode(question)[: self.spec.max_length] or [UNKNOWN]
+
+    def decoder_loss(self, encoded: Encoded, groups: Groups) -> Tensor:
+        groups = [some_of(group, QUESTIONS_PER_STEP) for group in groups]
+        logits = self.logits(encoded, [[sample.question for sample in group] for group in groups])
+        # Soft targets: the VQA accuracy that each answer would earn.
+        targets = torch.zeros(logits.shape)
+        for row, sample in enumerate(sample for group in groups for sample in group):
+            for answer, votes in Counter(text.casefold() for text in sample.references).items():
+                if answer in self._answer_ids:
+                    targets[row, self._answer_ids[answer]] = min(1, votes / min(3, len(sample.references)))
+        return F.cross_entropy(logits, targets.to(logits.device))
+
+    def predict(self, features: Tensor, groups: Groups, quick: bool = False) -> list[str]:
+        log_probs = self.log_probs(self.encode(features), [[sample.question for sample in group] for group in groups])
+        return [self.spec.answers[i] for i in log_probs.argmax(-1).tolist()]
+
+
+def frequent_answers(samples: Iterable[Sample]) -> list[str]:
+    """Commonest first, each in its commonest letter case."""
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    for answer, count in Counter(answer for sample in samples for answer in sample.references).items():
+        spellings[answer.casefold()][answer] = count
+    ranked = sorted(spellings.values(), key=Counter.total, reverse=True)[:MAX_ANSWERS]
+    return [counts.most_common(1)[0][0] for counts in ranked]

@@ -1,0 +1,1 @@
+"""What a federation's file may say, and how it is read."""

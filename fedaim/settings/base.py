@@ -1,0 +1,68 @@
+"""The base of every table of settings, and the types that several use."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationInfo,
+    model_validator,
+)
+
+from fedaim.errors import suggest
+
+Task = Literal["captioning", "vqa"]
+Split = Literal["train", "val", "test"]
+SPLITS: tuple[Split, ...] = ("train", "val", "test")
+# Those of `schema.Plan` that are no table. TOML puts a key that follows a [table] inside it.
+TOP_LEVEL_KEYS = ("topology", "seed", "rounds", "meteor", "strategy")
+
+
+def _locate(path: Path, info: ValidationInfo) -> Path:
+    folder = (info.context or {}).get("folder", Path.cwd())
+    return (folder / Path(str(path).replace("\\", "/")).expanduser()).resolve()
+
+
+def _locate_model(name: str, info: ValidationInfo) -> str:
+    folder = _locate(Path(name), info)
+    return str(folder) if name.startswith((".", "/", "~")) or (folder / "config.json").exists() else name
+
+
+# A path in a settings file is relative to that file.
+Location = Annotated[Path, AfterValidator(_locate)]
+Files = Annotated[
+    tuple[Location, ...], BeforeValidator(lambda value: [value] if isinstance(value, str | Path) else value)
+]
+ModelName = Annotated[str, AfterValidator(_locate_model)]  # a hub name, or a folder
+AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+
+
+class Settings(BaseModel):
+    """Keys in any letter case; an unknown key is an error that suggests the nearest known one."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        known: dict[str, Any] = {}
+        for written, value in given.items():
+            key = written.lower().replace("-", "_")
+            if key not in cls.model_fields and key in TOP_LEVEL_KEYS:
+                raise ValueError(f"'{written}' belongs at the top of the file, above the first [table]")
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key '{written}'. {suggest(key, cls.model_fields)}")
+            if key in known:
+                raise ValueError(f"'{key}' is set twice. Remove one")
+            known[key] = value
+        return cls._with_defaults(known)
+
+    @classmethod
+    def _with_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Fill in the defaults that depend on other keys."""
+        return given

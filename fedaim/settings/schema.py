@@ -1,0 +1,120 @@
+"""The settings of a whole federation. `file` reads them from TOML."""
+
+from collections import Counter
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    model_validator,
+)
+
+from fedaim.settings.base import AnyCase, Settings
+from fedaim.settings.member import ClientSettings, Member
+from fedaim.settings.model import FeatureSettings, ModelSettings, TrainingSettings
+
+MAX_CLIENTS = 1_000
+MIN_HIDDEN = 3  # the fewest sites that secure aggregation will sum
+
+
+class StrategySettings(Settings):
+    name: Annotated[Literal["fedavg", "fedprox", "fedavgm", "fedadam", "median", "trimmed-mean"], AnyCase] = "fedavg"
+    learning_rate: float = Field(default=1.0, gt=0)
+    momentum: float = Field(default=0.5, ge=0, lt=1)
+    proximal: float = Field(default=0.01, ge=0)
+    trim: float = Field(default=0.25, ge=0, lt=0.5)
+    weighting: Annotated[Literal["task", "size"], AnyCase] = "task"
+    precision: Annotated[Literal["float32", "float16", "int8"], AnyCase] = "float32"
+
+    @classmethod
+    def _with_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
+        # Adam's step has the size of its rate, whatever the size of the updates.
+        is_adam = str(given.get("name")).strip().lower() == "fedadam"
+        return {"learning_rate": 0.01, **given} if is_adam else given
+
+
+class PrivacySettings(Settings):
+    secure_aggregation: bool = False
+    clip: float | None = Field(default=None, gt=0)
+    noise: float = Field(default=0, ge=0)
+    delta: float = Field(default=1e-5, gt=0, lt=1)
+
+    @model_validator(mode="after")
+    def _check_noise(self) -> Self:
+        if self.noise and self.clip is None:
+            raise ValueError("noise is a multiple of the clipping norm. Set clip too")
+        return self
+
+
+class FaultSettings(Settings):
+    timeout: float = Field(default=3600, gt=0)
+    quorum: float = Field(default=0.6, gt=0, le=1)
+    wait: float = Field(default=900, ge=0)
+
+
+class Plan(Settings):
+    """What all parties agree on."""
+
+    topology: Annotated[Literal["hfl", "vfl", "ftl"], AnyCase]
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    rounds: int = Field(default=20, ge=1, le=100_000)
+    meteor: bool = True
+    features: FeatureSettings = FeatureSettings()
+    model: ModelSettings = ModelSettings()
+    training: TrainingSettings = TrainingSettings()
+    strategy: Annotated[
+        StrategySettings, BeforeValidator(lambda value: {"name": value} if isinstance(value, str) else value)
+    ] = StrategySettings()
+    privacy: PrivacySettings = PrivacySettings()
+    faults: FaultSettings = FaultSettings()
+
+
+class Agreement(Plan):
+    """The plan and who takes part: all that the server knows in advance."""
+
+    clients: tuple[Member, ...] = Field(min_length=1, max_length=MAX_CLIENTS)
+
+    @model_validator(mode="after")
+    def _check_clients(self) -> Self:
+        names = Counter(client.name.casefold() for client in self.clients)
+        if twice := [name for name, count in names.items() if count > 1]:
+            raise ValueError(f"two clients are named '{twice[0]}'. Rename one")
+        tasks = {client.task for client in self.clients}
+        if self.topology == "hfl" and len(tasks) > 1:
+            raise ValueError(
+                'topology "hfl" is for one task, and these clients have two. '
+                'Use "vfl" if they hold the same images, "ftl" if not'
+            )
+        if self.topology != "hfl" and len(tasks) == 1:
+            raise ValueError(
+                f'topology "{self.topology}" is for more than one task, and every client does {tasks.pop()}. Use "hfl"'
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _check_secure_aggregation(self) -> Self:
+        if not self.privacy.secure_aggregation:
+            return self
+        sums = Counter(f"do {client.task}" for client in self.clients)
+        sums += Counter(f"share a {client.decoder} decoder" for client in self.clients if client.share_decoder)
+        for what, count in sums.items():
+            if count < MIN_HIDDEN:
+                raise ValueError(
+                    f"privacy.secure_aggregation hides a site in a sum of {MIN_HIDDEN} or more, and only "
+                    f"{count} {what}: with two, each can subtract its own update. Add sites, or turn it off"
+                )
+        if self.strategy.name in ("median", "trimmed-mean") or self.strategy.precision != "float32":
+            raise ValueError(
+                "privacy.secure_aggregation gives the server only a sum in its own encoding, so it cannot go "
+                "with a robust strategy or a lower precision. Turn one of them off"
+            )
+        return self
+
+    def agreement(self) -> "Agreement":
+        """Without anything that a subclass knows about the clients' data."""
+        members = [{key: getattr(client, key) for key in Member.model_fields} for client in self.clients]
+        return Agreement.model_validate({key: getattr(self, key) for key in Plan.model_fields} | {"clients": members})
+
+
+class Federation(Agreement):
+    clients: tuple[ClientSettings, ...] = Field(min_length=1, max_length=MAX_CLIENTS)

@@ -1,0 +1,96 @@
+"""Where things are in a run folder, and the guard that keeps one run from overwriting another."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from fedaim.errors import FedaimError
+from fedaim.storage.files import DRAFTS, read_versioned_json, write_json
+
+FORMAT = 1
+_OURS = ("report.html", "metrics.json", "compare.json", "clients", "server", "state", "audit", "runs")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    root: Path
+
+    @property
+    def report(self) -> Path:
+        return self.root / "report.html"
+
+    @property
+    def metrics(self) -> Path:
+        return self.root / "metrics.json"
+
+    @property
+    def server(self) -> Path:
+        return self.root / "server"
+
+    @property
+    def overlaps(self) -> Path:
+        return self.root / "overlaps.json"
+
+    def model(self, client: str) -> Path:
+        return self.root / "clients" / client
+
+    def audit_log(self, client: str) -> Path:
+        return self.root / "audit" / f"{client}.jsonl"
+
+    def checkpoint(self, client: str) -> Path:
+        return self.root / "state" / f"{client}.safetensors"
+
+    def self_critical_checkpoint(self, client: str) -> Path:
+        return self.root / "state" / f"{client}+self-critical.safetensors"
+
+    def result(self, client: str) -> Path:
+        return self.root / "state" / f"{client}.json"
+
+    def check(self, identity: Mapping[str, Any]) -> None:
+        """Refuse a folder that holds something else. `identity` may be a part of the whole."""
+        path = self.root / "run.json"
+        if path.exists():
+            stored = read_versioned_json(path, FORMAT)
+            if change := _first_change({key: stored.get(key) for key in identity}, dict(identity)):
+                raise FedaimError(
+                    f"{self.root}: holds a different run ({change}). Choose another --out, or undo the change."
+                )
+        elif taken := [name for name in _OURS if (self.root / name).exists()]:
+            raise FedaimError(f"{self.root}: has a {taken[0]} that is not from a run. Choose another --out.")
+
+    @contextmanager
+    def claim(self, identity: Mapping[str, Any]) -> Iterator[None]:
+        """Hold the folder for the run that `identity` describes."""
+        self.check(identity)
+        try:
+            self.root.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(self.root / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise FedaimError(f"{self.root}: another fedaim is using it. Wait, or choose another --out.") from None
+        except OSError as error:
+            raise FedaimError(f"{self.root}: cannot be written ({error.strerror}). Choose another --out.") from None
+        with lock:
+            self.check(identity)
+            if not (self.root / "run.json").exists():
+                write_json(self.root / "run.json", {"format": FORMAT, **identity})
+            for place in (".", "state", "server", "clients/*"):
+                for draft in self.root.glob(f"{place}/{DRAFTS}"):
+                    draft.unlink()  # left by a run that was killed while writing
+            yield
+
+
+def _first_change(before: Any, now: Any, place: str = "") -> str | None:
+    if isinstance(before, list) and isinstance(now, list) and len(before) == len(now):
+        before, now = dict(enumerate(before, 1)), dict(enumerate(now, 1))
+    if isinstance(before, dict) and isinstance(now, dict):
+        changes = (_first_change(before.get(key), now.get(key), f"{place}.{key}") for key in {**before, **now})
+        return next(filter(None, changes), None)
+    if before == now:
+        return None
+    place = place.removeprefix(".settings").lstrip(".") or "its kind"
+    is_short = len(f"{before}{now}") < 60
+    return f"{place} was {before} and is now {now}" if is_short else f"{place} has changed"

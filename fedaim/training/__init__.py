@@ -1,0 +1,1 @@
+"""Trains one local model and chooses its final weights."""
