@@ -1,5 +1,6 @@
 """The base of every table of settings, and the types that several use."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -19,6 +20,16 @@ Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 # Those of `schema.Plan` that are no table. TOML puts a key that follows a [table] inside it.
 TOP_LEVEL_KEYS = ("topology", "seed", "rounds", "meteor", "strategy")
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """Marks a setting that is newer than the first release, with the value that behaves as fedaim did without it.
+
+    A stored run, kit or model that lacks the setting gets this value, whatever the default is.
+    """
+
+    value: Any
 
 
 def _locate(path: Path, info: ValidationInfo) -> Path:

@@ -18,7 +18,7 @@ MAX_WORKERS = 8
 
 class Backbone(ABC):
     has_text_side = False
-    labels: list[str] | None = None  # a detector's classes; its features are laid out as in `fedaim.regions`
+    labels: list[str] | None = None  # a detector's classes; its features are laid out as in `features.regions`
 
     def __init__(self, weights_id: str, grid: int) -> None:
         self.grid = grid
