@@ -27,7 +27,7 @@ def write_run_report(
     clients = {
         result.name: {
             **result.model_dump(include={"task", "decoder", "test", "images", "best_round", "rounds", "notes"}),
-            "reliance": result.reliance,
+            "reliance": result.predictor_weight,
             "bytes_sent": sum(record.sent for record in result.rounds),
             "bytes_received": sum(record.received for record in result.rounds),
         }

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field
 
 from fedaim.eval.scores import MAIN_METRIC
 from fedaim.settings.base import Task
@@ -35,6 +35,8 @@ class Example(BaseModel):
 
 
 class ClientResult(BaseModel):
+    model_config = ConfigDict(populate_by_name=True)
+
     name: str
     task: Task
     decoder: str
@@ -44,7 +46,8 @@ class ClientResult(BaseModel):
     best_round: int | None = None
     # The rest exists only where the client's data lives.
     self_critical: list[RoundRecord] = []  # the rounds of that last stage, if its model was kept
-    reliance: float | None = None  # on the concept predictor, if there is one
+    # How much the concept predictor counts in the final model, from 0 to 1. Files call it "reliance".
+    predictor_weight: float | None = Field(default=None, validation_alias="reliance", serialization_alias="reliance")
     notes: list[str] = []
     skipped: list[str] = []
     examples: list[Example] = []
@@ -55,7 +58,7 @@ class ClientResult(BaseModel):
         return MAIN_METRIC[self.task]
 
     def save(self, path: Path) -> None:
-        write_json(path, {"format": FORMAT, **self.model_dump()})
+        write_json(path, {"format": FORMAT, **self.model_dump(by_alias=True)})
 
     @classmethod
     def load(cls, path: Path) -> "ClientResult":

@@ -120,7 +120,7 @@ class Learner:
             rounds=self.rounds,
             self_critical=self.self_critical,
             best_round=self.best_round,
-            reliance=reliance,
+            predictor_weight=reliance,
             notes=[*scores.notes, *notes],
             skipped=[f"{skip.item} {skip.reason}" for skip in self.dataset.skipped],
             examples=self._examples(test.spread(EXAMPLES)),
