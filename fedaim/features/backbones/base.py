@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +19,7 @@ MAX_WORKERS = 8
 
 
 class Backbone(ABC):
+    source: Any = None  # where its weights come from, if it has any
     has_text_side = False
     labels: list[str] | None = None  # a detector's classes; its features are laid out as in `features.regions`
 
@@ -50,6 +53,10 @@ class Backbone(ABC):
     def embed_words(self, words: Sequence[str]) -> np.ndarray:
         """(words, width), in the space of the whole-image vector. Needs `has_text_side`."""
         raise NotImplementedError
+
+    def copy_to(self, models: Path) -> Path | None:
+        """Put its weights in a folder of carried models, and return their own folder there."""
+        return self.source.copy_to(models) if self.source else None
 
     def unload(self) -> None:
         """Give the weights' memory back; they load again if needed."""
