@@ -6,23 +6,20 @@ from statistics import fmean
 
 import numpy as np
 
+from fedaim.eval.intervals import Interval, bootstrap
 from fedaim.eval.results import ClientResult
 
 RESAMPLES = 10_000
 
 
-def gain_interval(federated: Sequence[ClientResult], alone: Sequence[ClientResult]) -> tuple[float, float]:
-    """95% for federated minus alone. Images are drawn, as questions about one image are not independent.
+def gain_interval(federated: Sequence[ClientResult], alone: Sequence[ClientResult]) -> Interval:
+    """95% for federated minus alone.
 
     Each image's score is first averaged over seeds, so the interval covers the choice of test images and
     not the choice of seeds.
     """
     ours, theirs = (np.mean([result.by_image for result in arm], axis=0) for arm in (federated, alone))
-    gains, counts = ours[:, 0] - theirs[:, 0], ours[:, 1]
-    generator = np.random.default_rng(0)
-    draws = (generator.integers(len(gains), size=len(gains)) for _ in range(RESAMPLES))
-    low, high = np.percentile([gains[draw].sum() / counts[draw].sum() for draw in draws], [2.5, 97.5])
-    return float(low), float(high)
+    return bootstrap(np.stack([ours[:, 0] - theirs[:, 0], ours[:, 1]], axis=1), RESAMPLES)
 
 
 @dataclass(frozen=True)
@@ -30,7 +27,7 @@ class Comparison:
     name: str
     metric: str
     by_seed: dict[str, list[float]]  # by arm
-    interval: tuple[float, float]
+    interval: Interval
 
     @classmethod
     def of(cls, arms: Mapping[str, Sequence[ClientResult]]) -> "Comparison":

@@ -4,11 +4,13 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from fedaim.eval.intervals import Interval, bootstrap
 from fedaim.eval.scores import MAIN_METRIC
 from fedaim.settings.base import Task
 from fedaim.storage.files import read_versioned_json, write_json
 
 FORMAT = 1
+ENOUGH_IMAGES = 100  # with fewer, an accuracy is uncertain by 10 points or more either way
 
 
 class RoundRecord(BaseModel):
@@ -34,6 +36,23 @@ class Example(BaseModel):
     pointers: list[Pointer] = []
 
 
+class Slice(BaseModel):
+    """The main metric on some of the test samples."""
+
+    samples: int
+    images: int
+    score: float
+    ci95: Interval | None
+    floor: float | None
+
+
+class Assessment(BaseModel):
+    floor: float | None = None  # the accuracy of guessing from the question alone
+    questions: dict[str, Slice] = {}  # closed and open
+    columns: dict[str, dict[str, Slice]] = {}  # by the test file's column, then by its value
+    too_varied: list[str] = []  # columns with too many values to list
+
+
 class ClientResult(BaseModel):
     model_config = ConfigDict(populate_by_name=True)
 
@@ -44,6 +63,8 @@ class ClientResult(BaseModel):
     test: dict[str, float]
     rounds: list[RoundRecord]
     best_round: int | None = None
+    ancestors: list[str] = []  # the runs that this one went on from, in a few words each
+    epsilon: float | None = None  # spent by this run and its ancestors, if updates carry noise
     # The rest exists only where the client's data lives.
     self_critical: list[RoundRecord] = []  # the rounds of that last stage, if its model was kept
     # How much the concept predictor counts in the final model, from 0 to 1. Files call it "reliance".
@@ -52,10 +73,32 @@ class ClientResult(BaseModel):
     skipped: list[str] = []
     examples: list[Example] = []
     by_image: list[tuple[float, int]] = []  # each test image's summed main metric, and its number of samples
+    assessment: Assessment = Assessment()
 
     @property
     def metric(self) -> str:
         return MAIN_METRIC[self.task]
+
+    @property
+    def interval(self) -> Interval | None:
+        """95% for the main metric."""
+        return bootstrap(self.by_image) if len(self.by_image) > 1 else None
+
+    @property
+    def cautions(self) -> list[str]:
+        """Reasons to doubt the test score. They quote nothing from the site's files."""
+        found, count, floor = [], len(self.by_image), self.assessment.floor
+        if 0 < count < ENOUGH_IMAGES:
+            found.append(
+                f"{self.name}'s test split has only {count} image{'s' * (count > 1)}, too few for its scores to mean "
+                f"much. Aim for {ENOUGH_IMAGES} or more."
+            )
+        if floor is not None and (interval := self.interval) and interval[0] <= floor:
+            found.append(
+                f"{self.name}'s accuracy, {self.test[self.metric]:.1f}, is not clearly above the {floor:.1f} that "
+                "guessing from the question alone reaches. Its model may make little use of the images."
+            )
+        return found
 
     def save(self, path: Path) -> None:
         write_json(path, {"format": FORMAT, **self.model_dump(by_alias=True)})

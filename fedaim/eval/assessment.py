@@ -1,0 +1,64 @@
+"""What a specialist asks of a test score: the no-image floor, and the score for each kind of sample."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+
+from fedaim.data.samples import Sample
+from fedaim.eval.floor import guess_without_images
+from fedaim.eval.intervals import bootstrap
+from fedaim.eval.results import Assessment, Slice
+from fedaim.eval.vqa import accuracy, normalise
+from fedaim.settings.base import Task
+
+MAX_VALUES = 50  # a column with more, such as a patient's number, names samples rather than kinds of them
+BLANK = "(blank)"
+
+
+def assess(task: Task, test: Sequence[Sample], each: Sequence[float], train: Sequence[Sample] = ()) -> Assessment:
+    """`each` is the main metric of every test sample, or empty if they have no references."""
+    if not each:
+        return Assessment()
+    floors = []
+    if task == "vqa" and train:
+        guesses = guess_without_images(train, [sample.question for sample in test])
+        floors = [100 * accuracy(sample.references, guess) for sample, guess in zip(test, guesses, strict=True)]
+
+    def slices(labels: Sequence[str]) -> dict[str, Slice]:
+        rows = defaultdict(list)
+        for row, label in enumerate(labels):
+            rows[label].append(row)
+        return {label: _slice(rows[label], test, each, floors) for label in sorted(rows)}
+
+    cells = [dict(getattr(sample, "columns", ())) for sample in test]
+    names = dict.fromkeys(name for row in cells for name in row)
+    columns = {name: [row.get(name) or BLANK for row in cells] for name in names}
+    return Assessment(
+        floor=fmean(floors) if floors else None,
+        questions=slices([_closed_or_open(sample) for sample in test]) if task == "vqa" else {},
+        columns={name: slices(labels) for name, labels in columns.items() if len(set(labels)) <= MAX_VALUES},
+        too_varied=[name for name, labels in columns.items() if len(set(labels)) > MAX_VALUES],
+    )
+
+
+def _slice(rows: Sequence[int], test: Sequence[Sample], each: Sequence[float], floors: Sequence[float]) -> Slice:
+    by_image = defaultdict(list)
+    for row in rows:
+        by_image[test[row].image].append(each[row])
+    sums = [(sum(scores), len(scores)) for scores in by_image.values()]
+    return Slice(
+        samples=len(rows),
+        images=len(by_image),
+        score=fmean(each[row] for row in rows),
+        ci95=bootstrap(sums) if len(sums) > 1 else None,
+        floor=fmean(floors[row] for row in rows) if floors else None,
+    )
+
+
+def _closed_or_open(sample: Sample) -> str:
+    """As the file says, if it does. Otherwise a question is closed if its answer is yes or no."""
+    given = sample.answer_type.strip().lower()
+    if given in ("closed", "open"):
+        return given
+    commonest = normalise(max(sample.references, key=sample.references.count))
+    return "closed" if given == "yes/no" or commonest in ("yes", "no") else "open"

@@ -1,0 +1,22 @@
+"""How far a score could move with another choice of test images."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+Interval = tuple[float, float]
+# Each test image's summed score, and its number of samples.
+ByImage = Sequence[tuple[float, int]] | np.ndarray
+_DRAWN_AT_ONCE = 1_000_000
+
+
+def bootstrap(by_image: ByImage, resamples: int = 2_000) -> Interval:
+    """The 95% interval of the mean score. Images are drawn, as questions about one image are not independent."""
+    totals, counts = np.asarray(by_image, dtype=float).T
+    generator, means = np.random.default_rng(0), []
+    rows = max(1, _DRAWN_AT_ONCE // len(totals))
+    for done in range(0, resamples, rows):
+        draws = generator.integers(len(totals), size=(min(rows, resamples - done), len(totals)))
+        means.append(totals[draws].sum(axis=1) / counts[draws].sum(axis=1))
+    low, high = np.percentile(np.concatenate(means), [2.5, 97.5])
+    return float(low), float(high)

@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+
+from fedaim.data.samples import Sample
+from fedaim.eval.assessment import assess
+from fedaim.eval.floor import guess_without_images
+from fedaim.eval.intervals import bootstrap
+from fedaim.eval.results import Assessment, ClientResult
+
+
+def asked(question, answer, image="a.png", **more):
+    return Sample(0, image, (answer,), question, **more)
+
+
+TRAIN = [asked("Is it a CT?", "Yes")] * 6 + [asked("Is there a mass?", "no")] * 5
+TRAIN += [asked("Which plane?", "axial")] * 7 + [asked("Is there air?", "maybe")]
+
+
+def test_the_floor_answers_as_the_most_alike_training_questions_were_answered():
+    questions = ["is it an MRI?", "IS THERE fluid?", "Which organ?", "Is anything odd?", "Where?"]
+    assert guess_without_images(TRAIN, questions) == ["yes", "no", "axial", "yes", "axial"]
+
+
+def test_closed_and_open_questions_are_scored_apart_each_with_its_floor():
+    test = [asked("Is it a CT?", "yes"), asked("Is it a CT?", "No."), asked("Which plane?", "coronal", "b.png")]
+    test.append(asked("Which plane: axial or coronal?", "axial", "b.png", answer_type="CLOSED"))
+    found = assess("vqa", test, [100, 100, 100, 0], TRAIN)
+    closed, opened = found.questions["closed"], found.questions["open"]
+    assert found.floor == 50
+    assert (closed.samples, closed.images, closed.score, closed.floor) == pytest.approx((3, 2, 200 / 3, 200 / 3))
+    assert (opened.samples, opened.score, opened.floor, opened.ci95) == (1, 100, 0, None)
+
+
+def test_an_interval_counts_images_and_not_questions():
+    right = np.arange(400) % 2 * 100
+    assert bootstrap([(3 * score, 3) for score in right]) == pytest.approx((45.1, 54.9), abs=0.4)  # 1.96 x 50 / 20
+
+
+@pytest.mark.parametrize(
+    ("images", "floor", "expected"), [(400, 40, []), (40, 10, ["only 40 images"]), (400, 47, ["not clearly above"])]
+)
+def test_a_small_test_split_and_a_score_near_the_floor_are_pointed_out(images, floor, expected):
+    facts = {"name": "a", "task": "vqa", "decoder": "butd", "images": {}, "rounds": [], "test": {"accuracy": 50}}
+    by_image = [(100 * (i % 2), 1) for i in range(images)]
+    cautions = ClientResult(**facts, by_image=by_image, assessment=Assessment(floor=floor)).cautions
+    assert len(cautions) == len(expected) and all(map(str.__contains__, cautions, expected))
