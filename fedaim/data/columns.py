@@ -95,7 +95,17 @@ class Schema:
                 raise FedaimError(f'{self.path}, {place}: expected an object such as {{"image": ...}}.')
             if keys != (keys := list(record)):
                 layout = self.layout(keys, place)
-            yield place, pick(list(record.values()), layout)
+            values = list(record.values())
+            yield place, {**pick(values, layout), "columns": other_columns(keys, values, layout)}
+
+
+def other_columns(headers: Sequence[Any], cells: Sequence[Any], layout: dict[str, list[int]]) -> dict[str, str]:
+    used = {i for positions in layout.values() for i in positions}
+    return {
+        str(header).strip(): "" if cell is None else str(cell).strip()
+        for i, (header, cell) in enumerate(zip(headers, cells, strict=False))
+        if header and i not in used and not isinstance(cell, list | dict)
+    }
 
 
 def pick(cells: Sequence[Any], layout: dict[str, list[int]]) -> dict[str, Any]:

@@ -124,7 +124,8 @@ class Reader:
             if not image and image_id == "":
                 return None
             captions = tuple(as_texts(fields.get("caption")))
-            return Sample(image if image_id == "" else image_id, image or str(image_id), captions, split=split)
+            key = image if image_id == "" else image_id
+            return Sample(key, image or str(image_id), captions, split=split, columns=fields.get("columns", {}))
         question_id = as_id(fields.get("question_id"))
         if not image and image_id == "" and question_id == "":
             return None
@@ -135,6 +136,7 @@ class Reader:
             question=" ".join(as_text(fields.get("question")).split()),
             answer_type=as_text(fields.get("answer_type")).lower(),
             split=split,
+            columns=fields.get("columns", {}),
         )
 
     def _lacks_text(self, sample: Sample, fields: dict[str, Any]) -> bool:
@@ -161,6 +163,7 @@ def _merge(known: Sample, new: Sample) -> Sample:
         known.question or new.question,
         known.answer_type or new.answer_type,
         known.split or new.split,
+        columns={**known.columns, **{k: v if known.columns.get(k, v) == v else "" for k, v in new.columns.items()}},
     )
 
 

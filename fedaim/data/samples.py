@@ -2,10 +2,14 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from PIL.Image import Image
+
+from fedaim.data.images import load_image
 from fedaim.settings.base import Split
 
 
@@ -25,6 +29,8 @@ class Sample:
     answer_type: str = ""  # as the file gives it, if it does
     split: str = ""  # likewise
     objects: tuple[TrueBox, ...] = ()
+    # The file's other columns, by header. A value is "" where the cell is empty or the sample's rows disagree.
+    columns: Mapping[str, str] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +50,10 @@ class Dataset:
 
     def images(self, split: Split) -> list[str]:
         return list(dict.fromkeys(sample.image for sample in self.splits[split]))
+
+    def open_image(self, image: str, at_least: int = 1024) -> Image:
+        """Upright RGB, wherever it is stored. A large picture comes back smaller, its sides still `at_least` long."""
+        return load_image(self.folder / image, at_least)
 
     def content_id(self) -> str:
         """Changes with any image, text or split, and not when the folder moves."""

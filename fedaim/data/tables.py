@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from fedaim.data.columns import Row, Schema, fold, pick
+from fedaim.data.columns import Row, Schema, fold, other_columns, pick
 from fedaim.data.limits import MAX_COLUMNS, MAX_ROWS
 from fedaim.data.text_files import check_size
 from fedaim.errors import FedaimError
@@ -88,7 +88,7 @@ def _rows_under(
         if any(cell is not None and str(cell).strip() for cell in cells):
             fields = pick([*cells, *[None] * (len(headers) - len(cells))], layout)
             if fields != header_again:
-                yield place, fields
+                yield place, {**fields, "columns": other_columns(headers, cells, layout)}
 
 
 def xlsx_rows(schema: Schema) -> Iterator[Row]:

@@ -199,3 +199,10 @@ def test_rows_with_an_empty_cell_are_counted(file):
     reader = Reader("vqa")
     samples = reader.read([file("image,question,answer\na.jpg,Q?,yes\na.jpg,Q?,\n,Q?,no\na.jpg,,no\n")])
     assert len(samples) == 1 and [skip.item for skip in reader.skipped] == [f"data, line {n}" for n in (3, 4, 5)]
+
+
+def test_other_columns_stay_on_the_sample(file):
+    rows = "image,Category,caption,writer\na.jpg,pets,A dog,1\na.jpg,pets,A pup,2\n"
+    assert read(file(rows))[0].columns == {"Category": "pets", "writer": ""}
+    record = {"image": "a.jpg", "question": "Q?", "answer": "no", "modality": "CT", "year": 2020}
+    assert read(file(json.dumps([record])), "vqa")[0].columns == {"modality": "CT", "year": "2020"}
