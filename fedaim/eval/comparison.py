@@ -1,13 +1,14 @@
 """Whether joining paid off: mean scores over seeds, and a paired bootstrap over test images."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 
 import numpy as np
 
 from fedaim.eval.intervals import Interval, bootstrap
-from fedaim.eval.results import ClientResult
+from fedaim.eval.pages import listed
+from fedaim.eval.results import Assessment, ClientResult
 
 RESAMPLES = 10_000
 
@@ -28,13 +29,21 @@ class Comparison:
     metric: str
     by_seed: dict[str, list[float]]  # by arm
     interval: Interval
+    # The rest is by arm, and of the first seed.
+    assessments: dict[str, Assessment] = field(default_factory=dict)
+    on_test_sets: dict[str, dict[str, float]] = field(default_factory=dict)  # this client's model, on each client's
 
     @classmethod
     def of(cls, arms: Mapping[str, Sequence[ClientResult]]) -> "Comparison":
         """`arms` holds one client's result for each seed, and has "alone" and "federated"."""
         first = arms["federated"][0]
         by_seed = {arm: [result.test[first.metric] for result in results] for arm, results in arms.items()}
-        return cls(first.name, first.metric, by_seed, gain_interval(arms["federated"], arms["alone"]))
+        assessments = {arm: results[0].assessment for arm, results in arms.items()}
+        return cls(first.name, first.metric, by_seed, gain_interval(arms["federated"], arms["alone"]), assessments)
+
+    @property
+    def floor(self) -> float | None:
+        return self.assessments.get("federated", Assessment()).floor
 
     @property
     def means(self) -> dict[str, float]:
@@ -63,4 +72,35 @@ class Comparison:
             "gain_ci95": list(self.interval),
             "verdict": self.verdict,
             "by_seed": self.by_seed,
+            "floor": self.floor,
+            "assessments": {arm: assessment.model_dump() for arm, assessment in self.assessments.items()},
+            "on_test_sets": self.on_test_sets,
         }
+
+
+def by_metric(comparisons: Sequence[Comparison]) -> dict[str, list[Comparison]]:
+    return {c.metric: [other for other in comparisons if other.metric == c.metric] for c in comparisons}
+
+
+def mean_over_sites(comparisons: Sequence[Comparison]) -> dict[str, float]:
+    """By arm, for clients with one metric. The no-image floor comes first, if all of them have one."""
+    floors = [comparison.floor for comparison in comparisons if comparison.floor is not None]
+    means = {arm: fmean(comparison.means[arm] for comparison in comparisons) for arm in comparisons[0].by_seed}
+    return {"floor": fmean(floors), **means} if len(floors) == len(comparisons) else means
+
+
+def headline(comparisons: Sequence[Comparison]) -> str:
+    """One sentence on whether joining paid."""
+    effects = {"gained": "paid off for", "lost": "harmed", "no detectable difference": "made no clear difference to"}
+    clauses, total = [], len(comparisons)
+    for verdict, effect in effects.items():
+        names = [comparison.name for comparison in comparisons if comparison.verdict == verdict]
+        if len(names) == total > 1:
+            clauses.append(f"{effect} {'both' if total == 2 else f'all {total}'} sites")
+        elif names:
+            clauses.append(f"{effect} {names[0] if len(names) == 1 else f'{len(names)} of {total} sites'}")
+    changes = []
+    for metric, group in by_metric(comparisons).items():
+        means, average = mean_over_sites(group), "average " * (len(group) > 1)
+        changes.append(f"{average}{metric} was {means['alone']:.1f} alone and {means['federated']:.1f} federated")
+    return f"Joining {listed(clauses)}: {'; '.join(changes)}."

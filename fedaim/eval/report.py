@@ -1,13 +1,17 @@
-"""Writes report.html and its machine-readable twin. A page needs no other file and runs no script."""
+"""Writes a run's two pages and their machine-readable twins.
+
+report.html holds everything. summary.html holds no image and no text from a site's files, so it can be passed on.
+"""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from rich.filesize import decimal
-
+from fedaim.eval import glossary
 from fedaim.eval.charts import Axis, line_chart
-from fedaim.eval.comparison import Comparison
+from fedaim.eval.comparison import Comparison, by_metric, headline, mean_over_sites
+from fedaim.eval.pages import render
 from fedaim.eval.results import ClientResult
 from fedaim.federation.overlap import Overlap
 from fedaim.settings.schema import Agreement
@@ -15,6 +19,7 @@ from fedaim.storage.files import write_atomically, write_json
 from fedaim.storage.run_folder import RunFolder
 
 FORMAT = 1
+SUMMARY = "summary.html"
 
 
 def write_run_report(
@@ -24,9 +29,12 @@ def write_run_report(
     overlaps: Sequence[Overlap],
     comparisons: Sequence[Comparison] = (),
 ) -> None:
+    kept = {"task", "decoder", "test", "images", "best_round", "rounds", "assessment", "epsilon", "ancestors"}
     clients = {
         result.name: {
-            **result.model_dump(include={"task", "decoder", "test", "images", "best_round", "rounds", "notes"}),
+            **result.model_dump(include=kept),
+            "ci95": result.interval,
+            "notes": [*result.notes, *result.cautions],
             "reliance": result.predictor_weight,
             "bytes_sent": sum(record.sent for record in result.rounds),
             "bytes_received": sum(record.received for record in result.rounds),
@@ -51,28 +59,37 @@ def write_page(
     overlaps: Sequence[Overlap],
     comparisons: Sequence[Comparison],
 ) -> None:
-    templates = Environment(
-        loader=PackageLoader("fedaim.eval"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters["size"] = lambda count: decimal(int(count))
-    page = templates.get_template("report.html").render(
-        plan=agreement,
-        results=results,
-        overlaps=overlaps,
-        comparisons=comparisons,
-        curves=_curves,
-        axis=Axis.covering,
-    )
-    write_atomically(folder.report, page)
+    groups = by_metric(comparisons)
+    facts = {
+        "plan": agreement,
+        "results": results,
+        "ancestors": list(dict.fromkeys(text for result in results for text in result.ancestors)),
+        "comparisons": {comparison.name: comparison for comparison in comparisons},
+        "groups": groups,
+        "headline": headline(comparisons) if comparisons else None,
+        "averages": {metric: mean_over_sites(group) for metric, group in groups.items()},
+        "elsewhere": {metric: _elsewhere(group) for metric, group in groups.items() if group[0].on_test_sets},
+        "arms": glossary.ARMS,
+        "explain": glossary.explain,
+        "curves": _curves,
+        "axis": Axis.covering,
+    }
+    write_atomically(folder.report, render("report.html", **facts, overlaps=overlaps, whole=True))
+    unnamed = [replace(overlap, example="") for overlap in overlaps]
+    write_atomically(folder.root / SUMMARY, render("report.html", **facts, overlaps=unnamed, whole=False))
+
+
+def _elsewhere(group: Sequence[Comparison]) -> dict[str, float]:
+    """By arm, the mean score of clients' models on the other clients' test sets."""
+    return {
+        arm: fmean(score for c in group for site, score in c.on_test_sets[arm].items() if site != c.name)
+        for arm in group[0].on_test_sets
+    }
 
 
 def _curves(result: ClientResult) -> list[Any]:
     charts = (
-        line_chart("Training loss", [(record.round, record.loss) for record in result.rounds]),
+        line_chart("Error on the training data (loss)", [(record.round, record.loss) for record in result.rounds]),
         line_chart(f"Validation {result.metric}", [(r.round, r.val) for r in result.rounds], result.best_round),
         line_chart("Validation CIDEr, self-critical stage", [(r.round, r.val) for r in result.self_critical]),
     )
