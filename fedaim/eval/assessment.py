@@ -30,14 +30,15 @@ def assess(task: Task, test: Sequence[Sample], each: Sequence[float], train: Seq
             rows[label].append(row)
         return {label: _slice(rows[label], test, each, floors) for label in sorted(rows)}
 
-    cells = [dict(getattr(sample, "columns", ())) for sample in test]
-    names = dict.fromkeys(name for row in cells for name in row)
-    columns = {name: [row.get(name) or BLANK for row in cells] for name in names}
+    names = dict.fromkeys(name for sample in test for name, value in sample.columns.items() if value)
+    columns = {name: [sample.columns.get(name) or BLANK for sample in test] for name in names}
+    # A column with a new value for nearly every sample, such as a link or a date, sorts nothing.
+    most = min(MAX_VALUES, max(2, len(test) // 2))
     return Assessment(
         floor=fmean(floors) if floors else None,
         questions=slices([_closed_or_open(sample) for sample in test]) if task == "vqa" else {},
-        columns={name: slices(labels) for name, labels in columns.items() if len(set(labels)) <= MAX_VALUES},
-        too_varied=[name for name, labels in columns.items() if len(set(labels)) > MAX_VALUES],
+        columns={name: slices(labels) for name, labels in columns.items() if len(set(labels)) <= most},
+        too_varied=[name for name, labels in columns.items() if len(set(labels)) > most],
     )
 
 

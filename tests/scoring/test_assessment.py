@@ -44,3 +44,14 @@ def test_a_small_test_split_and_a_score_near_the_floor_are_pointed_out(images, f
     by_image = [(100 * (i % 2), 1) for i in range(images)]
     cautions = ClientResult(**facts, by_image=by_image, assessment=Assessment(floor=floor)).cautions
     assert len(cautions) == len(expected) and all(map(str.__contains__, cautions, expected))
+
+
+def test_every_column_that_sorts_the_samples_gets_its_scores():
+    kinds = ["CT", "CT", "MRI", "MRI", "MRI", ""]
+    test = [
+        Sample(i, f"{i}.png", ("a scan",), columns={"Modality": kind, "url": f"u{i}"}) for i, kind in enumerate(kinds)
+    ]
+    found = assess("captioning", test, [10, 30, 0, 0, 90, 7])
+    scores = {value: (part.samples, part.score) for value, part in found.columns["Modality"].items()}
+    assert scores == {"(blank)": (1, 7), "CT": (2, 20), "MRI": (3, 30)}
+    assert list(found.columns) == ["Modality"] and found.too_varied == ["url"] and found.floor is None
