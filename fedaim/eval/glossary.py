@@ -2,10 +2,7 @@
 
 # A title and a meaning.
 ARMS = {
-    "floor": ("No image", "Guessing from the question alone, as alike training questions were most often answered."),
-    "baseline": ("Baseline", "Each site trains by itself, without aimNet, the network that ties images to words."),
-    "aligning": ("Aligning only", "As alone, with only the first of aimNet's two stages."),
-    "integrating": ("Integrating only", "As alone, with only the second of aimNet's two stages."),
+    "floor": ("No image", "Guessing from the question alone, by the commonest answer to similar training questions."),
     "alone": ("Alone", "Each site trains by itself, on its own data."),
     "federated": ("Federated", "The sites train together, and their data stays at home."),
     "pooled": ("Pooled", "All the data is gathered in one place, which is what a federation avoids."),
