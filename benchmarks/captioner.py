@@ -18,14 +18,13 @@ from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutput
 
 from fedaim.data.dataset import load_dataset
-from fedaim.features.batches import PREDICTION_BATCH, Batches
+from fedaim.features.batches import PREDICTION_BATCH, Batches, Groups
 from fedaim.features.extraction import Features
 from fedaim.machine.devices import autocast, pick_device
-from fedaim.models.building import new_model
 from fedaim.models.captioning.beam_search import LENGTH_PENALTY
 from fedaim.models.captioning.captioner import CAPTIONS_PER_STEP, Captioner
 from fedaim.models.captioning.transformer import LAYERS
-from fedaim.models.on_aimnet import Groups
+from fedaim.models.families import new_model
 from fedaim.models.vocabulary import END, PAD, START, UNKNOWN
 from fedaim.settings.file import load_federation
 
@@ -111,12 +110,12 @@ def race(title: str, batches: Iterable[tuple[Tensor, Groups]], sides: dict[str, 
 def main(file: Path) -> None:
     transformers.logging.set_verbosity_error()
     plan = load_federation(file, {"model.predictor": False})
-    client, features = plan.clients[0].model_copy(update={"decoder": "transformer"}), Features(plan.features)
+    client, features = plan.clients[0].replace(decoder="transformer"), Features(plan.features)
     dataset = load_dataset(client)
     facts = features.prepare(dataset)
     train, val = (Batches.of(dataset, split, features.cache) for split in ("train", "val"))
-    plain = plan.model.model_copy(update={"aligning": False, "integrating": False})
-    ours = new_model(plan.model_copy(update={"model": plain}), client, train, facts)
+    plain = plan.model.replace(aligning=False, integrating=False)
+    ours = new_model(plan.replace(model=plain), client, train, facts)
     models = {PEER: Theirs(ours), "fedaim": ours, "fedaim with aimNet": new_model(plan, client, train, facts)}
     print(f"{DEVICE}, {torch.get_num_threads()} threads, transformers {transformers.__version__}")
 

@@ -10,22 +10,20 @@ from statistics import median
 
 from fedaim.data.dataset import load_dataset
 from fedaim.features.batches import Batches
-from fedaim.features.extraction import Features
-from fedaim.launch.compare import SOLO_ARMS
-from fedaim.models.building import new_model
+from fedaim.models.families import family_of, new_model, open_features
+from fedaim.settings import derived
 from fedaim.settings.file import load_federation
 from fedaim.training.trainer import Trainer
 
 
 def main(file: Path) -> None:
     federation = load_federation(file)
-    features = Features(federation.features, federation.clients)
     for client in federation.clients:
-        dataset = load_dataset(client)
+        dataset, features = load_dataset(client), open_features(federation, [client])[client.name]
         facts, train = features.prepare(dataset), Batches.of(dataset, "train", features.cache)
         trainers = {}
-        for arm in ("baseline", "alone"):
-            plan = federation.model_copy(update={"model": federation.model.model_copy(update=SOLO_ARMS[arm])})
+        for arm, changes in {"baseline": family_of(client.entry).arms["baseline"].changes, "alone": {}}.items():
+            plan = derived.alone(federation, client, changes)
             trainers[arm] = Trainer(client.name, plan, new_model(plan, client, train, facts), train)
         steps, rounds = trainers["alone"].steps, {arm: trainer.round_steps(1) for arm, trainer in trainers.items()}
         seconds: dict[str, list[float]] = {arm: [] for arm in trainers}

@@ -33,7 +33,12 @@ class ConceptPredictor(nn.Module):
         self.mix = nn.Sequential(nn.Linear(2 * width, 2 * width), nn.GELU(), nn.Linear(2 * width, width))
         self.norm = nn.Sequential(nn.LayerNorm(width), Dropout(settings.dropout))
         self.meaning = zeroed(nn.Linear(width, width))
-        self.trust = zeroed(nn.Linear(width, 1))
+        self.add_module("trust", zeroed(nn.Linear(width, 1)))
+
+    @property
+    def evidence_gate(self) -> nn.Module:
+        """How much a prediction should lean on the concept scores. Files call it "trust"."""
+        return self.get_submodule("trust")
 
     @torch.no_grad()
     def start_from(self, meanings: Tensor, used: Tensor) -> None:
@@ -59,7 +64,7 @@ class ConceptPredictor(nn.Module):
         hidden = self.norm(image + context + self.mix(torch.cat([image + context, image * context], dim=-1)))
         logits = (OUTPUT_SCALE * self.meaning(hidden) @ self.meanings.T).float() + self.prior
         is_repeat = logits.new_zeros(len(nearby), evidence.shape[1]).scatter_(1, nearby, 1)
-        logits = logits + ((1 + self.trust(hidden)) * evidence[images] - REPEAT_PENALTY * is_repeat)[:, :-1]
+        logits = logits + ((1 + self.evidence_gate(hidden)) * evidence[images] - REPEAT_PENALTY * is_repeat)[:, :-1]
         return logits.log_softmax(-1)
 
     def _read(self, nearby: Tensor, unordered: Tensor) -> Tensor:

@@ -48,16 +48,19 @@ def compare(
     seeds: Annotated[int, typer.Option(min=1, help="How many seeds, counted up from the file's.")] = 3,
     ablation: Annotated[bool, typer.Option("--ablation", help="Add aligning only and integrating only.")] = False,
     quick: Annotated[bool, typer.Option("--quick", help="Train only the alone and federated arms.")] = False,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, help="How many runs train at once. Left out, it suits the cores.")
+    ] = None,
     overrides: Overrides = None,
 ) -> None:
     """Find out whether joining pays: train the baseline, alone, federated and pooled, and compare."""
     federation = load_federation(file, parse_overrides(overrides))
     from fedaim.launch.compare import compare as run_comparison
 
-    arms = ["alone", "federated"] + ["baseline", "pooled"] * (not quick) + ["aligning", "integrating"] * ablation
-    comparisons = run_comparison(federation, out, seeds, arms)
-    rows = [(comparison.name, comparison.metric, *comparison.means.values()) for comparison in comparisons]
-    print_table(["client", "metric", *comparisons[0].means], rows)
+    comparisons = run_comparison(federation, out, seeds, quick, ablation, jobs)
+    arms = list(dict.fromkeys(arm for one in sorted(comparisons, key=lambda c: -len(c.means)) for arm in one.means))
+    rows = [(one.name, one.metric, *(one.means.get(arm, "") for arm in arms)) for one in comparisons]
+    print_table(["client", "metric", *arms], rows)
     for comparison in comparisons:
         say(comparison.sentence)
     say(f"Report: {RunFolder(out).report}")

@@ -8,18 +8,20 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Error, Message, 
 from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable
 
+from fedaim.clients.audit import append_to_audit_log, describe
 from fedaim.clients.masking import masking_mod, to_be_masked
-from fedaim.clients.outgoing import OutgoingFilter, append_to_audit_log, describe
-from fedaim.clients.site import Site
+from fedaim.clients.outgoing import OutgoingFilter
+from fedaim.clients.site import Site, shapes_of
 from fedaim.federation import protocol
 from fedaim.federation.protocol import ARRAYS, BAD_WEIGHTS, CONFIG, DISAGREES, FAILED, NUMBERS, REASONS, Refusal, Reply
+from fedaim.machine.terminal import log
 from fedaim.storage.checkpoints import Arrays
 
 
 def build_client_app(site: Site, on_failure: Callable[[Exception], None]) -> ClientApp:
     """The server learns of a failure only as a fixed code; `on_failure` gets the exception, at the site."""
     agreed = protocol.fingerprint(site.agreement)
-    outgoing = OutgoingFilter(site.agreement, site.shapes)
+    outgoing = OutgoingFilter(site.agreement, shapes_of(site.sent), site.start)
     is_secure = site.agreement.privacy.secure_aggregation
 
     def gate(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
@@ -37,6 +39,8 @@ def build_client_app(site: Site, on_failure: Callable[[Exception], None]) -> Cli
             config = message.content.config_records.get(CONFIG, ConfigRecord())
             if config.get("agreement") != agreed:
                 raise Refusal(DISAGREES, "The server's settings differ from those in this site's kit.")
+            if kind in (protocol.HELLO, protocol.TRAIN, protocol.FINISH):
+                site.check_progress(_count(config, "completed"), _count(config, "counted"))
             reply = outgoing.check(kind, answer(_arrays(message), config))
             content = to_be_masked(reply, config) if is_secure and kind == protocol.TRAIN else _content(reply)
             return Message(content, reply_to=message)
@@ -45,17 +49,32 @@ def build_client_app(site: Site, on_failure: Callable[[Exception], None]) -> Cli
 
     app = ClientApp(mods=[gate])
     queries: dict[str, Callable[[Arrays, Any], Reply]] = {
-        protocol.HELLO: lambda arrays, config: site.hello(),
+        protocol.HELLO: lambda arrays, config: site.hello(bool(config.get("start")), _count(config, "counted")),
+        protocol.NOTICE: lambda arrays, config: _heed(_count(config, "notice")),
         protocol.OVERLAP_ASK: lambda arrays, config: site.overlap_check.ask(),
         protocol.OVERLAP_ANSWER: lambda arrays, config: site.overlap_check.answer(arrays),
         protocol.OVERLAP_COUNT: lambda arrays, config: site.overlap_check.count(arrays),
     }
     for kind, answer in queries.items():
         app.query(kind.removeprefix("query."))(handler(kind, answer))
-    train = handler(protocol.TRAIN, lambda weights, config: site.train(int(config["round"]), weights))
+    train = handler(protocol.TRAIN, lambda weights, config: site.train(_count(config, "round"), weights))
     app.train(mods=[masking_mod] if is_secure else [])(train)
-    app.evaluate()(handler(protocol.FINISH, lambda arrays, config: site.finish()))
+    app.evaluate()(handler(protocol.FINISH, lambda weights, config: site.finish(weights)))
     return app
+
+
+def _count(config: ConfigRecord, key: str) -> int:
+    value = config.get(key)
+    if type(value) is not int or value < 0:
+        raise Refusal(DISAGREES, f"The server's request lacks a whole number for '{key}'. Tell whoever runs it.")
+    return value
+
+
+def _heed(notice: int) -> Reply:
+    if notice == protocol.OTHER_FEATURES:
+        raise Refusal(DISAGREES, protocol.NOTICES[notice])
+    log.warning("%s", protocol.NOTICES.get(notice, f"The server sent notice {notice}, which is unknown here."))
+    return Reply()
 
 
 def _arrays(message: Message) -> Arrays:

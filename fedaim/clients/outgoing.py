@@ -1,14 +1,8 @@
-"""The filter that every outgoing message passes, and the log of what passed."""
+"""The filter that every outgoing message passes."""
 
-import hashlib
-import json
 import math
-import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from pathlib import Path
-from typing import Any
 
 from fedaim.errors import FedaimError
 from fedaim.eval.scores import FINAL_NUMBERS
@@ -17,8 +11,6 @@ from fedaim.federation.compression import wire_layout
 from fedaim.federation.protocol import Reply, Shapes
 from fedaim.settings.base import SPLITS
 from fedaim.settings.schema import Agreement
-
-AUDIT_FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -30,12 +22,14 @@ class Allowed:
 class OutgoingFilter:
     """Built from the site's own settings and model. Nothing that the server sends can widen it."""
 
-    def __init__(self, agreement: Agreement, shapes: Shapes) -> None:
-        decoder = {name: shape for name, shape in shapes.items() if name.startswith(protocol.DECODER_PREFIX)}
+    def __init__(self, agreement: Agreement, shapes: Shapes, started: Collection[str]) -> None:
+        """`shapes` are those of the weights that the site trains. It sends the start of those in `started`."""
+        start = {name: shapes[name] for name in started}
         sites = len(agreement.clients)
         blinded = {f"{i}.{part}": (None, "uint8") for i in range(sites) for part in ("setup", *SPLITS)}
         self._allowed = {
-            protocol.HELLO: Allowed(wire_layout(decoder, "float32"), protocol.HELLO_NUMBERS),
+            protocol.HELLO: Allowed(wire_layout(start, "float32"), protocol.HELLO_NUMBERS),
+            protocol.NOTICE: Allowed(),
             protocol.TRAIN: Allowed(wire_layout(shapes, agreement.strategy.precision), protocol.TRAIN_NUMBERS),
             protocol.FINISH: Allowed(numbers=FINAL_NUMBERS),
             protocol.OVERLAP_ASK: Allowed(blinded),
@@ -52,24 +46,3 @@ class OutgoingFilter:
             if name not in allowed.numbers or not isinstance(value, int | float) or not math.isfinite(value):
                 raise FedaimError(f"The outgoing filter stopped the value '{name}'. Nothing was sent.")
         return reply
-
-
-def describe(content: bytes, **facts: Any) -> dict[str, Any]:
-    return {**facts, "bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}
-
-
-def append_to_audit_log(path: Path, entry: Mapping[str, Any]) -> None:
-    """Written before the message leaves; if it cannot be written, the message stays."""
-    line = json.dumps({"format": AUDIT_FORMAT, "time": datetime.now(UTC).isoformat("T", "seconds"), **entry})
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("a+b") as file:
-            if file.tell():
-                file.seek(-1, os.SEEK_END)
-                if file.read(1) != b"\n":  # a crash cut the last line short
-                    file.write(b"\n")
-            file.write(line.encode() + b"\n")
-            file.flush()
-            os.fsync(file.fileno())
-    except OSError as error:
-        raise FedaimError(f"{path}: cannot be written ({error.strerror}). Free some space.") from None

@@ -4,6 +4,7 @@ The items are hashes of image files. Another site learns how many it shares with
 """
 
 from dataclasses import asdict
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,12 @@ from fedaim.federation.protocol import Reply
 from fedaim.settings.base import SPLITS
 from fedaim.settings.schema import Agreement
 from fedaim.storage.checkpoints import Arrays
-from fedaim.storage.files import read_versioned_json, write_json
+from fedaim.storage.formats import OVERLAPS
 from fedaim.storage.run_folder import RunFolder
 
-FORMAT = 1
+
+def can_check_overlaps() -> bool:
+    return find_spec("private_set_intersection") is not None
 
 
 class OverlapCheck:
@@ -28,7 +31,7 @@ class OverlapCheck:
         self._names = [member.name for member in agreement.clients]
         self._items = {s: sorted({dataset.digests[image] for image in dataset.images(s)}) for s in SPLITS}
         self._asker = psi.client.CreateWithNewKey(False)
-        self._path = folder.overlaps
+        self._folder = folder
 
     def ask(self) -> Reply:
         requests = {split: _pack(self._asker.CreateRequest(items)) for split, items in self._items.items()}
@@ -47,7 +50,9 @@ class OverlapCheck:
 
     def count(self, answers: Arrays) -> Reply:
         numbers: dict[str, float] = {split: len(items) for split, items in self._items.items()}
-        found = []
+        found, asked = [], {self._names[i] for i in range(len(self._names)) if f"{i}.setup" in answers}
+        if self._folder.overlaps.exists():  # a site that is away now keeps what an earlier check found
+            found = [overlap for overlap in saved_overlaps(self._folder) if overlap.trainer not in asked]
         for i, trainer in enumerate(self._names):
             for split in (split for split in SPLITS if f"{i}.{split}" in answers):
                 setup = self._psi.ServerSetup.FromString(answers[f"{i}.setup"].tobytes())
@@ -55,12 +60,12 @@ class OverlapCheck:
                 numbers[f"{i}.{split}"] = common = self._asker.GetIntersectionSize(setup, response)
                 if common:
                     found.append(Overlap(trainer, self._name, split, common, len(self._items[split])))
-        write_json(self._path, {"format": FORMAT, "overlaps": [asdict(overlap) for overlap in found]})
+        OVERLAPS.write(self._folder.overlaps, {"overlaps": [asdict(overlap) for overlap in found]})
         return Reply(numbers=numbers)
 
 
 def saved_overlaps(folder: RunFolder) -> list[Overlap]:
-    stored = read_versioned_json(folder.overlaps, FORMAT)["overlaps"] if folder.overlaps.exists() else []
+    stored = OVERLAPS.read(folder.overlaps)["overlaps"] if folder.overlaps.exists() else []
     return [Overlap(**overlap) for overlap in stored]
 
 

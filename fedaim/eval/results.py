@@ -7,9 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from fedaim.eval.intervals import Interval, bootstrap
 from fedaim.eval.scores import MAIN_METRIC
 from fedaim.settings.base import Task
-from fedaim.storage.files import read_versioned_json, write_json
+from fedaim.storage.formats import RESULT
 
-FORMAT = 1
 ENOUGH_IMAGES = 100  # with fewer, an accuracy is uncertain by 10 points or more either way
 
 
@@ -101,8 +100,8 @@ class ClientResult(BaseModel):
         return found
 
     def save(self, path: Path) -> None:
-        write_json(path, {"format": FORMAT, **self.model_dump(by_alias=True)})
+        RESULT.write(path, self.model_dump(by_alias=True))
 
     @classmethod
     def load(cls, path: Path) -> "ClientResult":
-        return cls.model_validate(read_versioned_json(path, FORMAT))
+        return cls.model_validate(RESULT.read(path))

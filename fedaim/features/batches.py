@@ -10,11 +10,10 @@ from torch import Tensor
 from fedaim.data.samples import Dataset, Sample
 from fedaim.data.splits import by_image
 from fedaim.features.cache import FeatureCache
-from fedaim.machine.devices import autocast
-from fedaim.models.on_aimnet import Groups, SiteModel
 from fedaim.settings.base import Split
 
-PREDICTION_BATCH = 64
+# The samples of each image in a batch.
+Groups = Sequence[Sequence[Sample]]
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,11 @@ class Batches:
     def of(cls, dataset: Dataset, split: Split, cache: FeatureCache) -> "Batches":
         groups = by_image(dataset.splits[split])
         return cls(cache, [dataset.digests[image] for image in groups], list(groups.values()))
+
+    @classmethod
+    def joined(cls, several: Sequence["Batches"]) -> "Batches":
+        digests, groups = [d for one in several for d in one.digests], [g for one in several for g in one.groups]
+        return cls(several[0].cache, digests, groups)
 
     def __len__(self) -> int:
         return len(self.groups)
@@ -47,6 +51,10 @@ class Batches:
         features = self.cache.load([self.digests[i] for i in indices])
         return torch.from_numpy(features), [self.groups[i] for i in indices]
 
+    def in_order(self, size: int) -> Iterator[tuple[Tensor, Groups]]:
+        for start in range(0, len(self), size):
+            yield self.take(range(start, min(start + size, len(self))))
+
     def shuffled(self, size: int, seed: int, first_step: int) -> Iterator[tuple[Tensor, Groups]]:
         """Endless epochs. The batch of a step depends on nothing else, so a run can resume anywhere."""
         size = min(size, len(self))
@@ -57,14 +65,3 @@ class Batches:
             for batch in range(first, per_epoch):
                 yield self.take(order[batch * size : (batch + 1) * size])
             epoch, first = epoch + 1, 0
-
-    @torch.inference_mode()
-    def predict(self, model: SiteModel, quick: bool = False) -> list[str]:
-        """One text for each of `samples`."""
-        model.eval()
-        device, predictions = model.feature_mean.device, []
-        for start in range(0, len(self), PREDICTION_BATCH):
-            features, groups = self.take(range(start, min(start + PREDICTION_BATCH, len(self))))
-            with autocast(device):
-                predictions += model.predict(features.to(device), groups, quick)
-        return predictions

@@ -17,8 +17,7 @@ from fedaim.data.images import load_image
 from fedaim.data.samples import Dataset
 from fedaim.machine.terminal import in_batches
 from fedaim.storage.files import cache_folder, write_atomically
-
-FORMAT = 1
+from fedaim.storage.formats import FEATURE_CACHE
 
 
 class Extractor(Protocol):
@@ -34,7 +33,7 @@ class Extractor(Protocol):
 
 class FeatureStore:
     def __init__(self, key: str) -> None:
-        self.folder = cache_folder() / f"features-v{FORMAT}" / key
+        self.folder = cache_folder() / f"features-v{FEATURE_CACHE.version}" / key
 
     def path(self, digest: str) -> Path:
         return self.folder / digest[:2] / f"{digest}.npy"

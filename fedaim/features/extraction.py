@@ -1,7 +1,6 @@
 """Joins a backbone to the feature cache and the concept list."""
 
 import hashlib
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,10 +12,6 @@ from fedaim.data.word_lists import read_concepts
 from fedaim.errors import FedaimError
 from fedaim.features.backbones import open_backbone
 from fedaim.features.cache import FeatureCache
-from fedaim.features.pretrained import Pretrained
-from fedaim.models.captioning.language_model import size_of
-from fedaim.models.decoders import decoder_class
-from fedaim.settings.member import Member
 from fedaim.settings.model import FeatureSettings
 
 
@@ -29,8 +24,8 @@ class FeatureFacts:
 
 
 class Features:
-    def __init__(self, settings: FeatureSettings, members: Iterable[Member] = ()) -> None:
-        self.backbone = open_backbone(settings)
+    def __init__(self, settings: FeatureSettings) -> None:
+        self.settings, self.backbone = settings, open_backbone(settings)
         self.cache = FeatureCache(self.backbone)
         self._words = read_concepts(settings.concepts)
         self._zero_shot = self.backbone.has_text_side and settings.detector != "mil"
@@ -38,19 +33,6 @@ class Features:
             raise FedaimError(
                 f"features.detector: {settings.backbone} has no text side to score words with. "
                 'Set it to "mil", or choose a backbone such as SigLIP.'
-            )
-        for member in members:
-            self._check_suits(member)
-
-    def _check_suits(self, member: Member) -> None:
-        """What can be known of a decoder before the long step."""
-        decoder_class(member.decoder, member.task)
-        if member.language_model:
-            size_of(Pretrained(member.language_model, "language_model"))
-        if member.decoder == "nbt" and self.backbone.labels is None:
-            raise FedaimError(
-                f"{member.name}: nbt points at detected objects, and features.backbone gives a grid. "
-                'Set it to a detector, such as "facebook/detr-resnet-50", or choose another decoder.'
             )
 
     def prepare(self, dataset: Dataset) -> FeatureFacts:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedaim.federation.protocol import Shapes
-from fedaim.storage.checkpoints import Arrays
+from fedaim.storage.checkpoints import Arrays, State
 
 SCALES = "scales"  # with int8: one float32 for each tensor, in the order of their sorted names
 Layout = dict[str, tuple[tuple[int, ...], str]]  # name > shape and type
@@ -28,3 +28,25 @@ def decompress(arrays: Arrays) -> Arrays:
         return {name: array.astype(np.float32, copy=False) for name, array in arrays.items()}
     names = sorted(arrays.keys() - {SCALES})
     return {name: arrays[name] * scale for name, scale in zip(names, arrays[SCALES], strict=True)}
+
+
+class Compressor:
+    """With error feedback: what one round's rounding loses is added to the next round's update."""
+
+    def __init__(self, precision: str) -> None:
+        self._precision = precision
+        self._unsent: Arrays = {}
+
+    def compress(self, update: Arrays) -> Arrays:
+        if self._precision == "float32":
+            return update
+        owed = {name: array + self._unsent.get(name, np.float32(0)) for name, array in update.items()}
+        sent = compress(owed, self._precision)
+        self._unsent = {name: owed[name] - array for name, array in decompress(sent).items()}
+        return sent
+
+    def state(self) -> State:
+        return State(self._unsent)
+
+    def restore(self, state: State) -> None:
+        self._unsent = state.arrays

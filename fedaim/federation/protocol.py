@@ -8,40 +8,45 @@ from typing import Any
 
 from fedaim.errors import FedaimError
 from fedaim.settings.base import SPLITS
-from fedaim.settings.member import Member
 from fedaim.settings.schema import Agreement
+from fedaim.settings.stored import without_earlier_values
 from fedaim.storage.checkpoints import Arrays
 
 VERSION = 2  # parties work together if they have the same one, whatever their releases
 Shapes = dict[str, tuple[int, ...]]
 
 # Flower message types.
-HELLO, TRAIN, FINISH = "query.hello", "train", "evaluate"
+HELLO, NOTICE, TRAIN, FINISH = "query.hello", "query.notice", "train", "evaluate"
 OVERLAP_ASK, OVERLAP_ANSWER, OVERLAP_COUNT = "query.overlap_ask", "query.overlap_answer", "query.overlap_count"
 # The records of a message.
 ARRAYS, NUMBERS, CONFIG = "arrays", "numbers", "config"
 
-HELLO_NUMBERS = ("feature_width", "grid", "concepts", "zero_shot", "backbone", "images")
+EXTRACTOR_NUMBERS = ("feature_width", "grid", "concepts", "zero_shot", "backbone")
+HELLO_NUMBERS = (*EXTRACTOR_NUMBERS, "images", "overlaps_checked")  # without the last, a site cannot check them
 TRAIN_NUMBERS = ("loss", "val")
 MAX_UPDATE_BYTES = 1_000_000_000
 
 # The only reasons for a failure that a site gives; the details stay in its own log.
-FAILED, DISAGREES, OUT_OF_TURN, BAD_WEIGHTS = 1000, 1001, 1002, 1005
+FAILED, DISAGREES, OUT_OF_TURN, BAD_WEIGHTS, BEHIND, AHEAD = 1000, 1001, 1002, 1005, 1006, 1007
 TOO_LARGE, UNREADABLE = 1003, 1004  # found by the server
 REASONS = {
     FAILED: "failed; its own log says why",
     DISAGREES: "refuses settings that differ from those in its kit",
     OUT_OF_TURN: "refuses a request that is out of turn",
     BAD_WEIGHTS: "refuses weights that are not finite, or absurdly large",
+    BEHIND: "has lost rounds that it trained, and has stopped",
+    AHEAD: "has trained rounds that this server knows nothing of, and has stopped",
     TOO_LARGE: f"sent more than {MAX_UPDATE_BYTES // 10**6:,} MB",
     UNREADABLE: "sent a message that cannot be read",
 }
 
-EVERYONE = "all"
-DECODER_PREFIX = "decoder."
-# The sites of one task train the concept predictor. The others receive it and send nothing back for it.
-PREDICTOR_PREFIX, TEACHING_TASK = "predictor.", "captioning"
-TASK_PREFIXES = ("aimnet.mapping.", "adapter.", PREDICTOR_PREFIX)  # averaged only among the sites of one task
+# The only things that a server can tell a site. It sends the number, never a text.
+OTHER_FEATURES, REPLY_UNUSABLE = 1, 2
+NOTICES = {
+    OTHER_FEATURES: "The server refuses this site: its backbone weights or concept words differ from those of the "
+    "other sites. Get the same backbone as they have, and start again with a new --out.",
+    REPLY_UNUSABLE: "The server could not use this site's last reply, and left it out. Its log says why.",
+}
 
 
 class Refusal(FedaimError):
@@ -58,25 +63,10 @@ class Reply:
     numbers: dict[str, float] = field(default_factory=dict)
 
 
-def is_lent(name: str, task: str) -> bool:
-    """Whether the sites of `task` use the weight `name` without training it."""
-    return name.startswith(PREDICTOR_PREFIX) and task != TEACHING_TASK
-
-
-def group_of(name: str, member: Member) -> str:
-    """Who averages the weight `name` with `member`."""
-    if name.startswith(DECODER_PREFIX):
-        return f"{member.task}-{member.decoder}"
-    return member.task if name.startswith(TASK_PREFIXES) else EVERYONE
-
-
-def groups_of(member: Member) -> list[str]:
-    return [EVERYONE, member.task, *([group_of(DECODER_PREFIX, member)] if member.share_decoder else [])]
-
-
 def terms(agreement: Agreement) -> dict[str, Any]:
-    """The settings that shape training, free of any one machine's paths."""
-    agreed = agreement.agreement().model_dump(mode="json", exclude={"faults", "meteor"})
+    """The settings that shape training, free of any one machine's paths and the same in every release."""
+    every = agreement.agreement().model_dump(mode="json", exclude={"faults", "meteor"})
+    agreed = without_earlier_values(Agreement, every)
     features = agreed["features"]
     for table, key in [(features, "backbone"), *((client, "language_model") for client in agreed["clients"])]:
         if Path(table[key] or "").is_absolute():

@@ -26,7 +26,7 @@ def evaluate(model: Model, data: DataSettings, out: Path, shuffle_images: bool =
         order = np.random.default_rng(0).permutation(len(test))
         other = dict(zip(order, np.roll(order, 1), strict=True))  # a cycle: no image keeps its place
         test = replace(test, digests=[test.digests[other[i]] for i in range(len(test))])
-    predictions = test.predict(model._model)
+    predictions = model._model.predict_all(test)
     write_predictions(out / "predictions.json", model.task, test.samples, predictions)
     scores = score(model.task, test.samples, predictions)
     for note in scores.notes:

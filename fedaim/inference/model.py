@@ -18,9 +18,7 @@ from fedaim.errors import FedaimError
 from fedaim.features.backbones import open_backbone
 from fedaim.machine.devices import autocast, pick_device
 from fedaim.machine.terminal import in_batches, log
-from fedaim.models.attention_picture import spotlight
 from fedaim.models.folder import read_model
-from fedaim.models.vqa.answerer import Answerer
 from fedaim.settings.base import Task
 
 Picture = str | PathLike[str] | Image
@@ -39,7 +37,7 @@ class Model:
     @property
     def task(self) -> Task:
         """Either "captioning" or "vqa"."""
-        return self._model.spec.task
+        return self._model.tasks[0]
 
     def caption(self, image: Picture) -> str:
         """Describe an image, given as a path or a Pillow image."""
@@ -79,29 +77,30 @@ class Output:
 
 def captions(model: Model, images: Sequence[Picture]) -> Iterator[Output]:
     network = model._model
-    if model.task != "captioning":
+    if "captioning" not in network.tasks:
         raise FedaimError(f"{model._folder}: this model answers questions. Use ask, or name a captioning client.")
     for pictures, features in model._extracted(images, "Captioning"):
         with torch.no_grad(), autocast(model._device):
-            texts = network.predict(features, [])
+            texts = network.predict(features, [[Sample(0, "", ())]] * len(features))
         for picture, row, text in zip(pictures, features, texts, strict=True):
-            yield Output(text, partial(spotlight, picture, network, row, Sample(0, "", (text,))))
+            yield Output(text, partial(network.look, picture, row, Sample(0, "", (text,))))
 
 
 def answers(model: Model, images: Sequence[Picture], questions: Sequence[str], top: int = 1) -> Iterator[Output]:
     """For each image in turn, one for each question."""
     network = model._model
-    if not isinstance(network, Answerer):
+    if "vqa" not in network.tasks:
         raise FedaimError(f"{model._folder}: this model writes captions. Use caption, or name a vqa client.")
     if isinstance(questions, str) or not questions or top < 1:
         raise FedaimError("Give a list of one or more questions, and ask for one answer or more.")
     if not all(0 < len(question.strip()) <= MAX_TEXT_LENGTH for question in questions):
         raise FedaimError(f"The question must have from 1 to {MAX_TEXT_LENGTH:,} characters.")
+    for doubt in (doubt for question in questions for doubt in network.doubts(question)):
+        log.warning("%s", doubt)
     for pictures, features in model._extracted(images, "Answering"):
         with torch.no_grad(), autocast(model._device):
-            every = network.log_probs(network.encode(features), [questions] * len(pictures)).exp()
-        chances, order = (part[:, :top].tolist() for part in every.sort(descending=True, stable=True))
-        for i, ((picture, row), question) in enumerate(product(zip(pictures, features, strict=True), questions)):
-            likeliest = {network.spec.answers[j]: chance for j, chance in zip(order[i], chances[i], strict=True)}
+            ranked = network.rank_answers(features, questions, top)
+        asked = product(zip(pictures, features, strict=True), questions)
+        for ((picture, row), question), likeliest in zip(asked, ranked, strict=True):
             said = Sample(0, "", (next(iter(likeliest)),), question)
-            yield Output(said.references[0], partial(spotlight, picture, network, row, said), likeliest)
+            yield Output(said.references[0], partial(network.look, picture, row, said), likeliest)

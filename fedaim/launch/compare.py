@@ -1,7 +1,8 @@
 """Trains every arm of a comparison, each in a run folder of its own, reusing those that have finished."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from fedaim.data.federation import load_datasets
@@ -13,34 +14,65 @@ from fedaim.eval.report import write_comparisons, write_page
 from fedaim.eval.results import ClientResult
 from fedaim.launch.embedded import identity, train_federated
 from fedaim.launch.pooled import train_pooled
+from fedaim.launch.resuming import as_begun, defaults_in
+from fedaim.launch.workers import side_by_side
 from fedaim.machine.terminal import log
-from fedaim.settings.member import Member
-from fedaim.settings.schema import Agreement, Federation, PrivacySettings, StrategySettings
+from fedaim.models.families import family_of, open_features
+from fedaim.settings import derived
+from fedaim.settings.schema import Agreement, Federation
 from fedaim.storage.run_folder import RunFolder
 
-# The arms in which a client trains by itself, and how each changes the model.
-SOLO_ARMS: dict[str, dict[str, object]] = {
-    "baseline": {"aligning": False, "integrating": False, "encoder": "none"},
-    "aligning": {"aligning": True, "integrating": False},
-    "integrating": {"aligning": False, "integrating": True},
-    "alone": {},
-}
-ARMS = (*SOLO_ARMS, "federated", "pooled")
+
+@dataclass(frozen=True)
+class Job:
+    """One run of a comparison: an arm, or one client's share of an arm in which each trains alone."""
+
+    arm: str
+    plan: Agreement
+    datasets: Mapping[str, Dataset]
+    folder: RunFolder
+
+    @property
+    def is_finished(self) -> bool:
+        return all(self.folder.result(member.name).exists() for member in self.plan.clients)
+
+    def __call__(self) -> list[ClientResult]:
+        if self.arm != "pooled":
+            return train_federated(self.plan, self.datasets, self.folder)
+        with self.folder.claim(identity("pooled", self.plan, self.datasets)):
+            if self.is_finished:
+                return [ClientResult.load(self.folder.result(member.name)) for member in self.plan.clients]
+            return train_pooled(self.plan, self.datasets, self.folder)
+
+    def __str__(self) -> str:
+        alone = f", {self.plan.clients[0].name}" if self.arm not in ("federated", "pooled") else ""
+        return f"Seed {self.plan.seed}: {self.arm}{alone}"
 
 
-def compare(federation: Federation, out: Path, seeds: int, arms: Collection[str]) -> list[Comparison]:
-    datasets, folder = load_datasets(federation), RunFolder(out)
+def compare(
+    federation: Federation, out: Path, seeds: int, quick: bool = False, ablation: bool = False, jobs: int | None = None
+) -> list[Comparison]:
+    folder, defaults = RunFolder(out), defaults_in(federation)
+    federation = as_begun(federation, folder)
+    datasets, agreement = load_datasets(federation), federation.agreement()
     for name, dataset in datasets.items():
         check_comparable(name, dataset)
-    agreement = federation.agreement()
-    results: dict[str, dict[str, list[ClientResult]]] = defaultdict(lambda: defaultdict(list))
-    with folder.claim(identity("comparison", agreement, datasets)):
-        for seed in range(agreement.seed, agreement.seed + seeds):
-            plan = agreement.model_copy(update={"seed": seed, "meteor": False})
-            for arm in (arm for arm in ARMS if arm in arms):
-                log.info("Seed %d: %s", seed, arm)
-                for result in _train_arm(arm, plan, datasets, out / "runs" / f"seed-{seed}" / arm):
-                    results[result.name][arm].append(result)
+    with folder.claim(identity("comparison", agreement, datasets), defaults):
+        every = [
+            job
+            for seed in range(agreement.seed, agreement.seed + seeds)
+            for job in _jobs(derived.for_comparison(agreement, seed), datasets, out, quick, ablation)
+        ]
+        if due := [job for job in every if not job.is_finished]:
+            log.info("%d of %d runs are still to train.", len(due), len(every))
+            for name, features in open_features(agreement, agreement.clients).items():
+                features.prepare(datasets[name])
+            side_by_side(sorted(due, key=lambda job: -len(job.plan.clients)), jobs)  # the longest first
+        results: dict[str, dict[str, list[ClientResult]]] = {name: defaultdict(list) for name in datasets}
+        for job in every:
+            job.folder.check(identity("pooled" if job.arm == "pooled" else "run", job.plan, job.datasets))
+            for member in job.plan.clients:
+                results[member.name][job.arm].append(ClientResult.load(job.folder.result(member.name)))
         comparisons = [Comparison.of(by_arm) for by_arm in results.values()]
         federated = [by_arm["federated"][0] for by_arm in results.values()]
         write_comparisons(folder, comparisons)
@@ -53,27 +85,14 @@ def check_comparable(name: str, dataset: Dataset) -> None:
         raise FedaimError(f"client {name}: a comparison needs two or more test images with references.")
 
 
-def _train_arm(arm: str, plan: Agreement, datasets: Mapping[str, Dataset], out: Path) -> list[ClientResult]:
-    if arm == "federated":
-        return train_federated(plan, datasets, RunFolder(out))
-    if arm != "pooled":
-        return [train_solo(arm, plan, m, datasets[m.name], out / m.name) for m in plan.clients]
-    plan, folder = _without_sharing(plan), RunFolder(out)
-    with folder.claim(identity("pooled", plan, datasets)):
-        paths = [folder.result(member.name) for member in plan.clients]
-        if all(path.exists() for path in paths):
-            return [ClientResult.load(path) for path in paths]
-        return train_pooled(plan, datasets, folder)
-
-
-def train_solo(arm: str, plan: Agreement, member: Member, dataset: Dataset, out: Path) -> ClientResult:
-    """A federation of one: the same code, steps, schedule and choice of the best round."""
-    changes = {"topology": "hfl", "clients": (member,), "model": plan.model.model_copy(update=SOLO_ARMS[arm])}
-    solo = _without_sharing(plan.model_copy(update={**changes, "meteor": False}))
-    return train_federated(solo, {member.name: dataset}, RunFolder(out))[0]
-
-
-def _without_sharing(plan: Agreement) -> Agreement:
-    """Noise, compression and a public vocabulary are prices of joining; the other arms do not pay them."""
-    clients = tuple(member.model_copy(update={"share_decoder": False}) for member in plan.clients)
-    return plan.model_copy(update={"clients": clients, "strategy": StrategySettings(), "privacy": PrivacySettings()})
+def _jobs(plan: Agreement, datasets: Mapping[str, Dataset], out: Path, quick: bool, ablation: bool) -> Iterator[Job]:
+    runs = out / "runs" / f"seed-{plan.seed}"
+    for member in plan.clients:
+        arms = family_of(member.entry).arms.items()
+        solo = {name: arm.changes for name, arm in arms if (ablation if arm.is_ablation else not quick)}
+        for name, changes in (solo | {"alone": {}}).items():
+            own = {member.name: datasets[member.name]}
+            yield Job(name, derived.alone(plan, member, changes), own, RunFolder(runs / name / member.name))
+    yield Job("federated", plan, datasets, RunFolder(runs / "federated"))
+    if not quick:
+        yield Job("pooled", derived.without_sharing(plan), datasets, RunFolder(runs / "pooled"))

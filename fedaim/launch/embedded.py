@@ -1,6 +1,6 @@
 """Runs a whole federation in this process."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -11,18 +11,21 @@ from fedaim.data.overlap import find_overlaps
 from fedaim.data.samples import Dataset
 from fedaim.eval.report import write_run_report
 from fedaim.eval.results import ClientResult
-from fedaim.features.extraction import Features
 from fedaim.federation.protocol import terms
 from fedaim.launch.flower.local_grid import LocalGrid
+from fedaim.launch.resuming import as_begun, defaults_in
 from fedaim.machine.terminal import log
+from fedaim.models.families import open_features
 from fedaim.server.app import build_server_app
 from fedaim.settings.schema import Agreement, Federation
 from fedaim.storage.run_folder import RunFolder
 
 
 def run_federation(federation: Federation, out: Path) -> list[ClientResult]:
-    RunFolder(out).check({"kind": "run", "settings": terms(federation)})
-    return train_federated(federation.agreement(), load_datasets(federation), RunFolder(out))
+    folder, defaults = RunFolder(out), defaults_in(federation)
+    federation = as_begun(federation, folder)
+    folder.check({"kind": "run", "settings": terms(federation)})
+    return train_federated(federation.agreement(), load_datasets(federation), folder, defaults)
 
 
 def identity(kind: str, agreement: Agreement, datasets: Mapping[str, Dataset]) -> dict[str, Any]:
@@ -30,13 +33,15 @@ def identity(kind: str, agreement: Agreement, datasets: Mapping[str, Dataset]) -
     return {"kind": kind, "settings": terms(agreement), "data": data}
 
 
-def train_federated(agreement: Agreement, datasets: Mapping[str, Dataset], folder: RunFolder) -> list[ClientResult]:
+def train_federated(
+    agreement: Agreement, datasets: Mapping[str, Dataset], folder: RunFolder, defaults: Sequence[str] = ()
+) -> list[ClientResult]:
     """Start, resume, or only read the results of a run that has finished."""
-    features = Features(agreement.features, agreement.clients)
-    with folder.claim(identity("run", agreement, datasets)):
+    features = open_features(agreement, agreement.clients)
+    with folder.claim(identity("run", agreement, datasets), defaults):
         paths = [folder.result(member.name) for member in agreement.clients]
         if not all(path.exists() for path in paths):
-            sites = [Site(agreement, m, datasets[m.name], features, folder) for m in agreement.clients]
+            sites = [Site(agreement, m, datasets[m.name], features[m.name], folder) for m in agreement.clients]
             grid = LocalGrid({site.member.name: build_client_app(site, _raise) for site in sites})
             grid.serve(build_server_app(agreement, grid.nodes, folder.server))
         results = [ClientResult.load(path) for path in paths]

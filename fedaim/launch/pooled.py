@@ -1,86 +1,89 @@
 """What sharing the raw data would give: one process, everyone's batches, all that can be shared shared."""
 
+from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass
 from itertools import zip_longest
 from statistics import fmean
+
+from torch import nn
 
 from fedaim.data.samples import Dataset
 from fedaim.eval.results import ClientResult
 from fedaim.features.batches import Batches
-from fedaim.features.extraction import Features
-from fedaim.federation.protocol import PREDICTOR_PREFIX, TASK_PREFIXES
+from fedaim.federation.parts import Part, Parts
 from fedaim.machine.terminal import log
-from fedaim.models.building import new_model
-from fedaim.models.captioning.self_critical import train_self_critically
-from fedaim.models.on_aimnet import SiteModel
+from fedaim.models.families import new_model, open_features
+from fedaim.models.seam import LocalModel
 from fedaim.settings.member import Member
 from fedaim.settings.schema import Agreement
-from fedaim.storage.checkpoints import load_checkpoint, save_checkpoint
+from fedaim.storage.checkpoints import Checkpoint, Stateful
 from fedaim.storage.run_folder import RunFolder
-from fedaim.training.learner import Learner, load_weights_into, weights_of
+from fedaim.training.finishing import finish
+from fedaim.training.learner import Learner
 from fedaim.training.trainer import Trainer, steps_per_round
 
 
-def train_pooled(plan: Agreement, datasets: Mapping[str, Dataset], folder: RunFolder) -> list[ClientResult]:
+@dataclass
+class Team:
     """Clients with one task and decoder train one model. Each still keeps the round that suits it best."""
-    trainers, learners = _build(plan, datasets)
-    path = folder.checkpoint("pooled")
-    if path.exists():
-        parts, record = load_checkpoint(path)
-        for key, trainer in trainers.items():
-            load_weights_into(trainer.model, parts[f"model/{key}"])
-            trainer.load_state(parts[f"optimiser/{key}"])
-        for name, learner in learners.items():
-            learner.restore(record["rounds"][name], parts.get(f"best/{name}", {}))
-    for number in range(len(learners[plan.clients[0].name].rounds) + 1, plan.rounds + 1):
-        turns = list(zip_longest(*(trainer.round_steps(number) for trainer in trainers.values())))
-        for trainer, losses in zip(trainers.values(), zip(*turns, strict=True), strict=True):
-            for learner in learners.values():
-                if learner.model is trainer.model:
-                    learner.end_round(number, fmean(float(loss) for loss in losses if loss is not None))
-        parts = {f"best/{name}": learner.best for name, learner in learners.items()}
-        for key, trainer in trainers.items():
-            parts |= {f"model/{key}": weights_of(trainer.model), f"optimiser/{key}": trainer.state()}
-        save_checkpoint(path, parts, {"rounds": {name: learner.record() for name, learner in learners.items()}})
+
+    trainer: Trainer
+    learners: list[Learner]
+
+
+def train_pooled(plan: Agreement, datasets: Mapping[str, Dataset], folder: RunFolder) -> list[ClientResult]:
+    teams = _teams(plan, datasets)
+    checkpoint = Checkpoint(folder.checkpoint("pooled"), _pieces(teams))
+    checkpoint.restore()
+    for number in range(teams[0].learners[0].choice.latest_round + 1, plan.rounds + 1):
+        turns = list(zip_longest(*(team.trainer.round_steps(number) for team in teams)))
+        for team, losses in zip(teams, zip(*turns, strict=True), strict=True):
+            loss = team.trainer.checked(fmean(float(loss) for loss in losses if loss is not None), number)
+            for learner in team.learners:
+                learner.choice.end_round(number, loss)
+        checkpoint.save()
         log.info("Round %d/%d", number, plan.rounds)
-    results = []
-    for name, learner in learners.items():
-        (batches,) = (trainer.batches for trainer in trainers.values() if trainer.model is learner.model)
-        notes = train_self_critically(learner, batches, folder.self_critical_checkpoint(name))
-        results.append(learner.finish(folder, notes))
+    found = {learner.member.name: (learner, team.trainer.batches) for team in teams for learner in team.learners}
+    results = [finish(*found[member.name], folder) for member in plan.clients]
+    checkpoint.drop_spare()
     return results
 
 
-def _build(plan: Agreement, datasets: Mapping[str, Dataset]) -> tuple[dict[str, Trainer], dict[str, Learner]]:
-    features = Features(plan.features, plan.clients)
-    teams: dict[str, list[Member]] = {}
+def _pieces(teams: list[Team]) -> dict[str, Stateful]:
+    pieces: dict[str, Stateful] = {}
+    for team in teams:
+        pieces |= {f"model/{team.trainer.name}": team.trainer.model, f"optimiser/{team.trainer.name}": team.trainer}
+        for learner in team.learners:
+            pieces |= {f"features/{learner.member.name}": learner, f"best/{learner.member.name}": learner.choice}
+    return pieces
+
+
+def _teams(plan: Agreement, datasets: Mapping[str, Dataset]) -> list[Team]:
+    features, parts = open_features(plan, plan.clients), Parts(plan)
+    facts = {member.name: features[member.name].prepare(datasets[member.name]) for member in plan.clients}
+    alike: dict[str, list[Member]] = defaultdict(list)
     for member in plan.clients:
-        team = f"{member.task}-{member.decoder}" + (f"-{member.language_model}" if member.language_model else "")
-        teams.setdefault(team, []).append(member)
-        facts = features.prepare(datasets[member.name])
-    trainers: dict[str, Trainer] = {}
-    learners: dict[str, Learner] = {}
-    for key, members in teams.items():
-        parts = [Batches.of(datasets[member.name], "train", features.cache) for member in members]
-        digests, groups = [d for part in parts for d in part.digests], [g for part in parts for g in part.groups]
-        train = Batches(features.cache, digests, groups)
-        # With the text pooled there is no need for the public vocabulary.
-        model = new_model(plan, members[0].model_copy(update={"share_decoder": False}), train, facts)
-        for earlier in trainers.values():
-            _tie(model, earlier.model)
-        trainers[key] = Trainer(key, plan, model, train)
-        trainers[key].steps = sum(steps_per_round(plan, len(part)) for part in parts)
-        learners |= {m.name: Learner(plan, m, model, datasets[m.name], features.cache) for m in members}
-    return trainers, {member.name: learners[member.name] for member in plan.clients}
+        alike["-".join(filter(None, (member.task, member.decoder, member.language_model)))].append(member)
+    teams: list[Team] = []
+    in_use: dict[tuple[Part, str], nn.Parameter] = {}
+    for key, members in alike.items():
+        each = [Batches.of(datasets[member.name], "train", features[member.name].cache) for member in members]
+        train = Batches.joined(each)
+        model = new_model(plan, members[0], train, facts[members[0].name])
+        _tie(model, members[0].name, parts, in_use)
+        trainer = Trainer(key, plan, model, train, steps=sum(steps_per_round(plan, len(one)) for one in each))
+        teams.append(Team(trainer, [Learner(plan, m, model, datasets[m.name], features[m.name]) for m in members]))
+    return teams
 
 
-def _tie(model: SiteModel, other: SiteModel) -> None:
-    """Make both use one aimNet, detector and predictor, and one mapping and adapter if they have one task."""
-    for name, parameter in other.shared.named_parameters():
-        if (
-            model.spec.task == other.spec.task
-            or name.startswith(PREDICTOR_PREFIX)
-            or not name.startswith(TASK_PREFIXES)
-        ):
-            owner, _, attribute = name.rpartition(".")
-            setattr(model.shared.get_submodule(owner), attribute, parameter)
+def _tie(model: LocalModel, site: str, parts: Parts, in_use: dict[tuple[Part, str], nn.Parameter]) -> None:
+    """Where a federation would average weights with another team's, use the very same ones."""
+    same = {
+        own: in_use.setdefault((part, name), own)
+        for name, own in model.shareable().items()
+        if (part := parts.of(site, name))
+    }
+    for module in model.modules():
+        for attribute, own in list(module.named_parameters(recurse=False)):
+            setattr(module, attribute, same.get(own, own))

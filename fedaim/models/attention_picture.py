@@ -1,40 +1,41 @@
 """A picture of where a model looked."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
-from fedaim.data.samples import Sample
 from fedaim.features.regions import BOX
-from fedaim.models.on_aimnet import SiteModel
+from fedaim.models.spec import ModelSpec
 from fedaim.settings.model import REGION_GRID, REGIONS
 
 DARKEST = 0.3  # the brightness of a part that counted for nothing
 
 
 @torch.no_grad()
-def support(model: SiteModel, features: Tensor, said: Sample) -> np.ndarray:
-    """For each of an image's 36 parts, how much less likely `said` is once that part looks like the average one.
+def support(features: Tensor, spec: ModelSpec, loss: Callable[[Tensor], Tensor]) -> np.ndarray:
+    """For each of an image's 36 parts, how much `loss` rises once that part looks like the average one.
 
     A decoder's own attention weights would not do: aimNet has mixed the parts by then.
     """
-    band = torch.arange(model.spec.shape.grid) * REGION_GRID // model.spec.shape.grid
+    band = torch.arange(spec.shape.grid) * REGION_GRID // spec.shape.grid
     part_of_cell = (band[:, None] * REGION_GRID + band).flatten()
-    vector = slice(None if model.spec.labels is None else BOX.start)
+    vector = slice(None if spec.labels is None else BOX.start)
     losses = []
     for part in range(-1, REGIONS):  # the first hides nothing
         hidden = features.clone()
         hidden[1:][part_of_cell == part, vector] = features[1:, vector].mean(0)
-        losses.append(float(model.decoder_loss(model.encode(hidden[None]), [[said]])))
+        losses.append(float(loss(hidden[None])))
     return (np.array(losses[1:], np.float32) - np.float32(losses[0])).clip(min=0)
 
 
-def spotlight(picture: Image.Image, model: SiteModel, features: Tensor, said: Sample) -> Image.Image:
-    """The picture, darkened wherever it gave `said` no support."""
-    weights = support(model, features, said)
+def spotlight(picture: Image.Image, features: Tensor, spec: ModelSpec, loss: Callable[[Tensor], Tensor]) -> Image.Image:
+    """The picture, darkened wherever it gave no support to what was said."""
+    weights = support(features, spec, loss)
     weights /= max(weights.max(), 1e-30)
-    if model.spec.labels is None:
+    if spec.labels is None:
         grid = Image.fromarray(weights.reshape(REGION_GRID, -1))
         light = np.asarray(grid.resize(picture.size, Image.Resampling.BICUBIC))
     else:

@@ -3,7 +3,7 @@
 from torch import Tensor
 from torch.nn import functional as F
 
-RELIANCES = (0.0, 0.25, 0.5, 0.75)  # a site picks one on its validation split
+PREDICTOR_WEIGHTS = (0.0, 0.25, 0.5, 0.75)  # a site picks one on its validation split
 _TINY = 1e-30
 
 

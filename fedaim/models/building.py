@@ -17,7 +17,8 @@ from fedaim.features.pretrained import Pretrained
 from fedaim.models.captioning.captioner import Captioner
 from fedaim.models.captioning.language_model import LanguageModelCaptioner, size_of
 from fedaim.models.decoders import model_for
-from fedaim.models.on_aimnet import MAX_LENGTH, ModelSpec, SiteModel
+from fedaim.models.on_aimnet import AimNetModel
+from fedaim.models.spec import MAX_LENGTH, ModelSpec
 from fedaim.models.vocabulary import frequent_words
 from fedaim.models.vqa.answerer import frequent_answers
 from fedaim.settings.member import Member
@@ -26,7 +27,7 @@ from fedaim.settings.schema import Plan
 STATISTICS_IMAGES, STATISTICS_TEXTS = 500, 50_000
 
 
-def new_model(plan: Plan, member: Member, train: Batches, facts: FeatureFacts) -> SiteModel:
+def untrained_model(plan: Plan, member: Member, train: Batches, facts: FeatureFacts) -> AimNetModel:
     samples, some_features = train.samples, train.spread(STATISTICS_IMAGES).features().float()
     is_vqa = member.task == "vqa"
     texts = [s.question for s in samples] if is_vqa else [text for s in samples for text in s.references]

@@ -12,12 +12,13 @@ from fedaim.models.captioning.nbt import NbtDecoder
 from fedaim.models.captioning.pointing import PointingCaptioner
 from fedaim.models.captioning.spatial import SpatialDecoder
 from fedaim.models.captioning.transformer import TransformerDecoder
-from fedaim.models.on_aimnet import ModelSpec, SiteModel
+from fedaim.models.catalog import is_own_decoder
+from fedaim.models.on_aimnet import AimNetModel
+from fedaim.models.spec import ModelSpec
 from fedaim.models.vqa.answerer import Answerer
 from fedaim.models.vqa.ban import BanDecoder
 from fedaim.models.vqa.butd import ButdDecoder
 from fedaim.settings.base import Task
-from fedaim.settings.member import is_own_decoder
 
 BUILT_IN: dict[str, type[nn.Module]] = {
     "spatial": SpatialDecoder,
@@ -28,7 +29,7 @@ BUILT_IN: dict[str, type[nn.Module]] = {
 }
 
 
-def model_for(spec: ModelSpec, shared: SharedEncoder) -> SiteModel:
+def model_for(spec: ModelSpec, shared: SharedEncoder) -> AimNetModel:
     """This imports a user's own decoder, so `spec.decoder` must come from the user."""
     if spec.language_model:
         return LanguageModelCaptioner(spec, shared)

@@ -1,55 +1,81 @@
 """A trained model on disk: model.json and model.safetensors."""
 
+import hashlib
 from pathlib import Path
 
 from pydantic import ValidationError
-from safetensors.torch import save
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
 
-from fedaim.aimnet.shared import SharedEncoder
-from fedaim.aimnet.weight_files import load_weights
 from fedaim.errors import FedaimError
-from fedaim.models.decoders import model_for
-from fedaim.models.on_aimnet import ModelSpec, SiteModel
-from fedaim.settings.member import is_own_decoder
+from fedaim.models import catalog
+from fedaim.models.families import family_of
+from fedaim.models.seam import LocalModel
+from fedaim.settings.member import Member
 from fedaim.settings.model import FeatureSettings
-from fedaim.storage.files import read_versioned_json, write_atomically, write_json
+from fedaim.settings.stored import with_earlier_values
+from fedaim.storage.checkpoints import Arrays
+from fedaim.storage.files import write_atomically
+from fedaim.storage.formats import MODEL
 
-FORMAT = 1
+DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
 
 
-def save_model(folder: Path, model: SiteModel, features: FeatureSettings, backbone_key: str) -> None:
-    tensors = {name: tensor.cpu().clone() for name, tensor in model.state_dict().items()}
-    write_atomically(folder / "model.safetensors", save(tensors))
-    write_json(
-        folder / "model.json",
+def save_model(folder: Path, model: LocalModel, member: Member, features: FeatureSettings, backbone_key: str) -> None:
+    weights = save(model.weights())
+    write_atomically(folder / WEIGHTS, weights)
+    MODEL.write(
+        folder / DESCRIPTION,
         {
-            "format": FORMAT,
-            "features": features.model_dump(mode="json", include={"backbone", "weights", "grid", "side"}),
+            "features": features.model_dump(mode="json", exclude={"concepts", "detector"}),
             "backbone_key": backbone_key,
-            **model.spec.model_dump(mode="json"),
+            "weights_sha256": hashlib.sha256(weights).hexdigest(),
+            "task": member.task,
+            "decoder": member.decoder,
+            **model.description(),
         },
     )
 
 
-def read_model(folder: Path, decoder: str | None = None) -> tuple[SiteModel, FeatureSettings, str]:
+def read_model(folder: Path, decoder: str | None = None) -> tuple[LocalModel, FeatureSettings, str]:
     """The model, its backbone's settings, and the key of the weights that it was trained on."""
-    if not (folder / "model.json").is_file():
-        found = sorted(path.parent for path in folder.glob("clients/*/model.json"))
+    path = folder / DESCRIPTION
+    if not path.is_file():
+        found = sorted(path.parent for path in folder.glob(f"clients/*/{DESCRIPTION}"))
         fix = f"Name one client's folder, such as {found[0]}." if found else "Name a run's clients/NAME folder."
         raise FedaimError(f"{folder}: holds no model.json. {fix}")
-    stored = read_versioned_json(folder / "model.json", FORMAT)
+    stored = MODEL.read(path)
     try:
-        spec = ModelSpec.model_validate(stored)
-        if is_own_decoder(spec.decoder) and spec.decoder != decoder:
-            raise FedaimError(
-                f"{folder}: needs the class '{spec.decoder}', and importing it runs its code. If you trust it, "
-                "give that name in --decoder (in Python, `decoder`)."
-            )
-        features = FeatureSettings.model_validate(stored["features"], context={"folder": folder.absolute()})
-        model = model_for(spec, SharedEncoder(spec.settings, spec.shape))
-        model.load_state_dict(load_weights(folder / "model.safetensors"))
+        family = family_of(_trusted_decoder(folder, stored["decoder"], decoder))
+        table = with_earlier_values(FeatureSettings, stored["features"], str(path), whole=False)
+        features = FeatureSettings.model_validate(table, context={"folder": folder.absolute()})
+        model = family.rebuild(stored, str(path))
+        model.load_weights(_read_weights(folder / WEIGHTS, stored["weights_sha256"]))
         return model.eval(), features, stored["backbone_key"]
-    except (ValidationError, KeyError, RuntimeError):
+    except (ValidationError, KeyError, TypeError, RuntimeError):
         raise FedaimError(
             f"{folder}: model.json is damaged or belongs to other weights. Copy the whole folder again."
         ) from None
+
+
+def _trusted_decoder(folder: Path, name: str, trusted: str | None) -> catalog.Decoder:
+    if catalog.is_own_decoder(name) and name != trusted:
+        raise FedaimError(
+            f"{folder}: needs the class '{name}', and importing it runs its code. If you trust it, "
+            "give that name in --decoder (in Python, `decoder`)."
+        )
+    if (entry := catalog.find(name)) is None:
+        raise FedaimError(f"{folder}: has the decoder {name!r:.60}, which this fedaim does not know. Upgrade fedaim.")
+    return entry
+
+
+def _read_weights(path: Path, sha256: str | None) -> Arrays:
+    try:
+        content = path.read_bytes()
+        if sha256 in (None, hashlib.sha256(content).hexdigest()):
+            return load(content)
+    except OSError as error:
+        raise FedaimError(f"{path}: cannot be read ({error.strerror}). Copy the whole folder again.") from None
+    except SafetensorError:
+        pass
+    raise FedaimError(f"{path}: is damaged or belongs to another model. Copy the whole folder again.")

@@ -1,11 +1,11 @@
 """What the captioner and the answerer have in common: features > concepts > aimNet."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import torch
-from pydantic import BaseModel
+from PIL.Image import Image
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -16,70 +16,31 @@ from fedaim.aimnet.concepts import (
     public_vectors,
     seeded_vectors,
 )
-from fedaim.aimnet.shared import InputShape, SharedEncoder
+from fedaim.aimnet.shared import SharedEncoder
 from fedaim.data.samples import Sample
+from fedaim.features.batches import Groups
 from fedaim.features.regions import BOX
+from fedaim.models.attention_picture import spotlight
+from fedaim.models.blending import PREDICTOR_WEIGHTS
+from fedaim.models.encoded import Encoded, look_up
+from fedaim.models.seam import Explanation, LocalModel
+from fedaim.models.spec import ModelSpec
 from fedaim.models.vocabulary import ConceptIndex, Vocabulary
-from fedaim.settings.base import Task
-from fedaim.settings.model import REGIONS, ModelSettings
-
-MAX_LENGTH = 100  # words of a text that a model reads or writes
-# The samples of each image in a batch.
-Groups = Sequence[Sequence[Sample]]
+from fedaim.settings.model import REGIONS
+from fedaim.storage.checkpoints import Arrays
 
 
-class LanguageModelSize(BaseModel):
-    width: int
-    heads: int
-    layers: int
-
-
-class ModelSpec(BaseModel):
-    """All that is needed to build a site's model again."""
-
-    task: Task
-    decoder: str
-    settings: ModelSettings
-    shape: InputShape
-    concepts: list[str]
-    words: list[str]
-    answers: list[str] = []
-    max_length: int
-    beam_size: int
-    labels: list[str] | None = None  # the detector's, if the features are regions with boxes
-    object_names: list[tuple[str, str]] = []  # what a captioner may call a region: singular and plural
-    language_model: LanguageModelSize | None = None
-
-
-@dataclass
-class Encoded:
-    memory: Tensor  # (B, 36, width), aimNet's output
-    word_vectors: Tensor  # (words and concepts, width)
-    regions: Tensor | None  # (B, 36, 6), the columns of `features.regions`, if there are boxes
-    scores: Tensor | None = None  # (B, concepts), the detector's own
-    evidence: Tensor | None = None  # (B, concepts + 1), how far above usual; the last is 0, for other words
-    top: Tensor | None = None  # (B, 36), the concepts that aimNet was given
-    whole: Tensor | None = None  # (B, F), the whole-image vector, standardised
-
-    def embed(self, ids: Tensor) -> Tensor:
-        return _embed(ids, self.word_vectors)
-
-    def of(self, images: Tensor) -> "Encoded":
-        parts = {name: part for name, part in vars(self).items() if part is not None and name != "word_vectors"}
-        return replace(self, **{name: part.index_select(0, images) for name, part in parts.items()})
-
-
-class SiteModel(nn.Module, ABC):
+class AimNetModel(LocalModel):
     feature_mean: Tensor
     feature_scale: Tensor
     usual_scores: Tensor
-    reliance: Tensor  # on the concept predictor; 0 while training
     concept_rows: Tensor
     row_concepts: Tensor
 
     def __init__(self, spec: ModelSpec, shared: SharedEncoder) -> None:
         super().__init__()
         self.spec, self.shared = spec, shared
+        self.tasks, self.input_shape = (spec.task,), spec.shape
         self.vocabulary, self.concept_index = Vocabulary(spec.words), ConceptIndex(spec.concepts)
         # One table for text and concepts: the vocabulary, then the concepts that it lacks.
         rows, size = [], len(self.vocabulary)
@@ -97,6 +58,37 @@ class SiteModel(nn.Module, ABC):
         self.register_buffer("feature_scale", torch.ones(2, spec.shape.feature_width))
         self.register_buffer("usual_scores", torch.zeros(len(spec.concepts)))
         self.register_buffer("reliance", torch.zeros(()))
+
+    @property
+    def predictor_weight(self) -> Tensor:
+        """How much the concept predictor sways the choice of words; 0 while training. Files call it "reliance"."""
+        return self.get_buffer("reliance")
+
+    def description(self) -> dict[str, Any]:
+        return self.spec.model_dump(mode="json")
+
+    def shareable(self) -> dict[str, nn.Parameter]:
+        """Parameters only, so the site's statistics, which are buffers, are never among them."""
+        own = {f"decoder.{name}": p for name, p in self.trainable().items() if not name.startswith("shared.")}
+        return dict(self.shared.named_parameters()) | own
+
+    def load_best(self, weights: Arrays) -> None:
+        """The predictor has no part in a round's validation score, so the latest one stays."""
+        latest = {name: array for name, array in self.weights().items() if name.startswith("shared.predictor.")}
+        self.load_weights(weights | latest)
+
+    def calibrate(self, validate: Callable[[], float]) -> dict[str, float]:
+        """Try each weight for the predictor. On a tie the smallest wins, as it changes the decoder's words least."""
+        if self.shared.predictor is None:
+            return {}
+
+        def score_with(weight: float) -> float:
+            self.predictor_weight.fill_(weight)
+            return validate()
+
+        chosen = max(PREDICTOR_WEIGHTS, key=score_with)
+        self.predictor_weight.fill_(chosen)
+        return {"predictor_weight": chosen}
 
     @torch.no_grad()
     def start_from(self, text_vectors: Tensor | None, features: Tensor, outputs: Iterable[str]) -> None:
@@ -130,10 +122,6 @@ class SiteModel(nn.Module, ABC):
         """Those of a caption or an answer, as the predictor counts them."""
         return self.concept_index.find_all(output)
 
-    def rate_of(self, parameter: str) -> float:
-        """The multiple of the learning rate that a parameter trains at."""
-        return 1.0
-
     def encode(self, features: Tensor) -> Encoded:
         """features: (B, 1 + cells, F), as cached."""
         regions = None if self.spec.labels is None else features[:, 1:, BOX.start :].float()
@@ -147,7 +135,7 @@ class SiteModel(nn.Module, ABC):
         # Some words score high on any image, and some are simply common: take off half of the usual score.
         ranking = (evidence[:, :-1] + self.usual_scores / 2).argsort(dim=1, descending=True, stable=True)
         top = ranking[:, torch.arange(REGIONS, device=ranking.device) % ranking.shape[1]]  # a short list repeats
-        memory = self.shared.aimnet(scaled, _embed(self.concept_rows[top], vectors))
+        memory = self.shared.aimnet(scaled, look_up(self.concept_rows[top], vectors))
         return Encoded(memory, vectors, regions, scores, evidence, top, scaled[:, 0])
 
     def standardise(self, features: Tensor) -> Tensor:
@@ -179,6 +167,12 @@ class SiteModel(nn.Module, ABC):
         rows = [[]] * len(features) if top is None else top.tolist()
         return [[self.spec.concepts[i] for i in dict.fromkeys(row)] for row in rows]
 
+    def explain(self, features: Tensor, predictions: Sequence[str]) -> list[Explanation]:
+        return [Explanation(concepts) for concepts in self.top_concepts(features)]
+
+    def look(self, picture: Image, features: Tensor, said: Sample) -> Image:
+        return spotlight(picture, features, self.spec, lambda seen: self.decoder_loss(self.encode(seen), [[said]]))
+
     @abstractmethod
     def describing_text(self, sample: Sample) -> str:
         """The part of a sample that names what is in its image."""
@@ -186,28 +180,6 @@ class SiteModel(nn.Module, ABC):
     @abstractmethod
     def decoder_loss(self, encoded: Encoded, groups: Groups) -> Tensor: ...
 
-    @abstractmethod
-    def predict(self, features: Tensor, groups: Groups, quick: bool = False) -> list[str]:
-        """One text for each sample, in order. `quick` trades a little quality for speed."""
-
-
-def _embed(ids: Tensor, vectors: Tensor) -> Tensor:
-    return F.embedding(ids, vectors) * vectors.shape[1] ** 0.5
-
 
 def _standardised(scores: Tensor) -> Tensor:
     return F.layer_norm(scores, scores.shape[-1:], eps=1e-12)
-
-
-def pad_texts(texts: Sequence[Sequence[Sequence[int]]], device: torch.device) -> Tensor:
-    """Token ids by image and text > (B, most texts, longest), filled with PAD."""
-    count = max(len(group) for group in texts)
-    length = max(len(ids) for group in texts for ids in group)
-    blank: list[Sequence[int]] = [[]]
-    rows = [[[*ids, *[0] * (length - len(ids))] for ids in [*group, *blank * (count - len(group))]] for group in texts]
-    return torch.tensor(rows, device=device)
-
-
-def some_of(items: Sequence, count: int) -> Sequence:
-    """At most `count`, drawn with torch's generator so that the round's seed decides."""
-    return items if len(items) <= count else [items[i] for i in torch.randperm(len(items))[:count].tolist()]

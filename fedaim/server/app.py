@@ -17,6 +17,6 @@ def build_server_app(agreement: Agreement, nodes: Mapping[str, int], folder: Pat
 
     @app.main()
     def main(grid: Grid, context: Context) -> None:
-        Coordinator(agreement, Link(grid, nodes, agreement), folder).run(deployed)
+        Coordinator(agreement, Link(grid, nodes, agreement), folder, deployed).run()
 
     return app

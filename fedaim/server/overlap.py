@@ -17,8 +17,13 @@ from fedaim.settings.schema import Agreement
 from fedaim.storage.checkpoints import Arrays
 
 
-def private_overlaps(link: Link, agreement: Agreement, present: Sequence[Member]) -> list[dict[str, Any]]:
-    """Tensors and numbers are named SITE.PART, where SITE is a place in the agreement's list of clients."""
+def private_overlaps(
+    link: Link, agreement: Agreement, present: Sequence[Member], earlier: list[dict[str, Any]]
+) -> list[dict[str, Any]]:
+    """Tensors and numbers are named SITE.PART, where SITE is a place in the agreement's list of clients.
+
+    What an `earlier` check found of a site that is away now still stands.
+    """
     names = [member.name for member in agreement.clients]
 
     def read(name: str, message: Message) -> Arrays:
@@ -50,7 +55,8 @@ def private_overlaps(link: Link, agreement: Agreement, present: Sequence[Member]
     for overlap in overlaps:
         (log.warning if overlap.spoils_scores else log.info)("%s", overlap)
     if unchecked := [name for name in names if name not in counts]:
-        log.warning("Overlaps with %s were not checked.", ", ".join(unchecked))
+        log.warning("Overlaps with %s were not checked: away, or without openmined-psi.", ", ".join(unchecked))
     else:
         check_topology(agreement, overlaps)
-    return [asdict(overlap) for overlap in overlaps]
+    kept = [found for found in earlier if not (found["trainer"] in counts and found["holder"] in counts)]
+    return [*kept, *map(asdict, overlaps)]

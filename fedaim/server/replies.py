@@ -8,7 +8,7 @@ import numpy as np
 from flwr.app import Array, ArrayRecord, Message
 
 from fedaim.federation.compression import Layout, decompress
-from fedaim.federation.protocol import ARRAYS, DECODER_PREFIX, HELLO_NUMBERS, NUMBERS, REASONS
+from fedaim.federation.protocol import ARRAYS, EXTRACTOR_NUMBERS, NUMBERS, REASONS
 from fedaim.storage.checkpoints import Arrays
 
 MAX_IMAGES = 10_000_000
@@ -69,15 +69,14 @@ def check_values(arrays: Arrays) -> Arrays:
 
 def check_extractor(numbers: dict[str, int], grid: int) -> None:
     """The server builds aimNet to these sizes, so they must be sane."""
-    is_whole = {*numbers, "images"} == set(HELLO_NUMBERS)
-    if not is_whole or numbers["grid"] != grid:
+    if set(numbers) != set(EXTRACTOR_NUMBERS) or numbers["grid"] != grid:
         raise BadReply("did not describe the agreed features")
     if not all(1 <= numbers[key] <= MAX_SIZE for key in ("feature_width", "concepts")):
         raise BadReply("claims features of an absurd size")
 
 
-def is_decoder_name(name: str) -> bool:
-    return re.fullmatch(re.escape(DECODER_PREFIX) + r"[a-z0-9_.]{1,100}", name) is not None
+def is_tensor_name(name: str) -> bool:
+    return re.fullmatch(r"[A-Za-z0-9_.]{1,200}", name) is not None
 
 
 def _decode(array: Array) -> np.ndarray:

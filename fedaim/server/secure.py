@@ -5,11 +5,11 @@ puts its update, times its share, in the slots of its groups and zeros elsewhere
 """
 
 import sys
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, cast
 
 import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, Context, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Context, Message, RecordDict
 from flwr.common import FitIns, FitRes, Parameters, parameters_to_ndarrays
 from flwr.server import LegacyContext
 from flwr.server.compat.grid_client_proxy import GridClientProxy
@@ -20,10 +20,12 @@ from flwr.serverapp import Grid
 
 from fedaim.errors import FedaimError
 from fedaim.federation.masks import CLIPPING_RANGE, LEVELS, MODULUS, expand_mask
-from fedaim.federation.protocol import CONFIG, TRAIN_NUMBERS, groups_of
+from fedaim.federation.parts import Parts
+from fedaim.federation.protocol import CONFIG, REASONS, TRAIN_NUMBERS
 from fedaim.machine.terminal import log
 from fedaim.server.aggregation import shares
 from fedaim.server.link import Link
+from fedaim.server.outcome import Outcome, RoundFailed
 from fedaim.server.replies import check_numbers
 from fedaim.server.state import ServerState
 from fedaim.settings.schema import MIN_HIDDEN, Agreement
@@ -34,68 +36,112 @@ vars(sys.modules[SecAggPlusWorkflow.__module__])["pseudo_rand_gen"] = expand_mas
 
 
 def secure_mean(
-    link: Link, agreement: Agreement, state: ServerState, requests: Mapping[str, RecordDict]
-) -> tuple[dict[str, Arrays], dict[str, dict[str, float]]]:
-    """Each group's mean update and each site's numbers; nothing, if too few sites stay to hide each other."""
+    link: Link, agreement: Agreement, parts: Parts, state: ServerState, requests: Mapping[str, RecordDict]
+) -> Outcome:
     members = [member for member in agreement.clients if member.name in requests]
     slots, size = {}, 0
-    parts: dict[str, dict[int, float]] = {}  # by group and node
+    portions: dict[str, dict[str, float]] = {}  # by group and site
     for group, weights in state.weights.items():
-        inside = [member for member in members if group in groups_of(member)]
-        nodes = [link.nodes[member.name] for member in inside]
-        parts[group] = dict(zip(nodes, shares(inside, state.images, agreement.strategy.weighting), strict=True))
+        team = [member for member in members if member.name in parts.trainers_of(group)]
+        team_shares = shares(team, state.images, agreement.strategy.weighting)
+        portions[group] = {member.name: share for member, share in zip(team, team_shares, strict=True)}
         for name, array in weights.items():
             slots[group, name], size = size, size + array.size
-    if not _hides_everyone(parts, {link.nodes[name] for name in requests}):
-        return {}, {}
-    for member in members:
-        own = sorted((name, group) for group, name in slots if group in groups_of(member))
-        requests[member.name].config_records[CONFIG].update(
+    _check_hidden(portions, set(requests))
+    for site, request in requests.items():
+        own = sorted((name, group) for group, name in slots if site in portions[group])
+        request.config_records[CONFIG].update(
             size=size,
             slots=[slots[group, name] for name, group in own],
-            shares=[parts[group][link.nodes[member.name]] for _, group in own],
+            shares=[portions[group][site] for _, group in own],
         )
-    workflow = _Workflow({link.nodes[name]: request for name, request in requests.items()}, parts, link)
-    try:
-        results = workflow.collect(link.grid)
-        numbers = {node: check_numbers(dict(result.metrics), TRAIN_NUMBERS) for node, result in results.items()}
-    except FedaimError:
-        raise
-    except Exception as error:  # a masked reply cannot be checked, so a malformed one spoils the whole sum
-        log.warning("Secure aggregation failed (%s); the round starts again.", type(error).__name__)
-        return {}, {}
-    if not results:
-        return {}, {}
+    results = _masked_sum(link, requests, portions)
     total = parameters_to_ndarrays(next(iter(results.values())).parameters)[0] * len(results)
     means: dict[str, Arrays] = {}
     for (group, name), start in slots.items():
-        if present := sum(part for node, part in parts[group].items() if node in results):
+        if present := sum(portion for site, portion in portions[group].items() if site in results):
             like = state.weights[group][name]
             mean = total[start : start + like.size].reshape(like.shape) / present
             means.setdefault(group, {})[name] = mean.astype(np.float32)
-    return means, {name: numbers[node] for name, node in link.nodes.items() if node in numbers}
+    return Outcome(means, {site: cast(dict[str, float], dict(result.metrics)) for site, result in results.items()})
 
 
-def _hides_everyone(parts: Mapping[str, Mapping[int, float]], nodes: set[int]) -> bool:
-    return all(not 0 < len(nodes & group.keys()) < MIN_HIDDEN for group in parts.values())
+def _check_hidden(portions: Mapping[str, Mapping[str, float]], sites: set[str]) -> None:
+    for group, team in portions.items():
+        if 0 < len(inside := sorted(sites & team.keys())) < MIN_HIDDEN:
+            raise RoundFailed(
+                f"secure aggregation needs {MIN_HIDDEN} sites in each sum, and the sum '{group}' "
+                f"has only {', '.join(inside)}"
+            )
+
+
+def _masked_sum(
+    link: Link, requests: Mapping[str, RecordDict], portions: Mapping[str, Mapping[str, float]]
+) -> dict[str, FitRes]:
+    """Each site that stayed, with its numbers and the sum."""
+    names = {link.nodes[name]: name for name in requests}
+    grid = _WatchedGrid(link.grid, names)
+
+    def check_before_unmasking(nodes: set[int]) -> None:
+        if len(nodes) < link.quorum:
+            raise RoundFailed(f"it needs {link.quorum} sites and has {len(nodes)}")
+        _check_hidden(portions, {names[node] for node in nodes})
+
+    workflow = _Workflow({node: requests[name] for node, name in names.items()}, link.timeout, check_before_unmasking)
+    try:
+        results = workflow.collect(cast(Grid, grid))
+        for result in results.values():
+            check_numbers(dict(result.metrics), TRAIN_NUMBERS)
+        if not results:
+            raise RoundFailed(f"secure aggregation needs {workflow.needed} sites to stay to its end")
+    except RoundFailed as reason:
+        raise RoundFailed("; ".join([str(reason), *grid.dropped])) from None
+    except FedaimError:
+        raise
+    except Exception as error:  # a masked reply cannot be checked, so a malformed one spoils the whole sum
+        raise RoundFailed(f"a site's masked reply was malformed ({type(error).__name__})") from None
+    for sentence in grid.dropped:
+        log.warning("%s.", sentence)
+    return {name: results[node] for node, name in names.items() if node in results}
+
+
+class _WatchedGrid:
+    """Notes who dropped out and why, which Flower's workflow does not keep."""
+
+    def __init__(self, grid: Grid, names: Mapping[int, str]) -> None:
+        self._grid, self._names = grid, names
+        self.dropped: list[str] = []
+
+    def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
+        messages = list(messages)
+        replies = {r.metadata.src_node_id: r for r in self._grid.send_and_receive(messages, timeout=timeout)}
+        for node in (message.metadata.dst_node_id for message in messages):
+            if node not in replies:
+                self.dropped.append(f"{self._names[node]} did not answer")
+            elif replies[node].has_error():
+                self.dropped.append(f"{self._names[node]} {REASONS.get(replies[node].error.code, 'went away')}")
+        return list(replies.values())
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._grid, name)
 
 
 class _Workflow(SecAggPlusWorkflow):
     """Flower's workflow speaks only to its legacy strategies; this feeds it our messages."""
 
-    def __init__(self, requests: dict[int, RecordDict], parts: Mapping[str, Mapping[int, float]], link: Link) -> None:
-        needed = max(MIN_HIDDEN, len(requests) // 2 + 1)
+    def __init__(self, requests: dict[int, RecordDict], timeout: float, check: Callable[[set[int]], None]) -> None:
+        self.needed = max(MIN_HIDDEN, len(requests) // 2 + 1)
         # Every site holds a share of every other's secrets, and counts as one example.
         super().__init__(
             1.0,
-            needed / len(requests),
+            self.needed / len(requests),
             max_weight=1.0,
             clipping_range=CLIPPING_RANGE,
             quantization_range=LEVELS,
             modulus_range=MODULUS,
-            timeout=link.timeout,
+            timeout=timeout,
         )
-        self.requests, self.parts, self.quorum = requests, parts, link.quorum
+        self.requests, self.check_before_unmasking = requests, check
 
     def collect(self, grid: Grid) -> dict[int, FitRes]:
         strategy = _Collector([GridClientProxy(node, grid, 0) for node in self.requests])
@@ -112,8 +158,8 @@ class _Workflow(SecAggPlusWorkflow):
         return succeeded
 
     def unmask_stage(self, grid: Grid, context: LegacyContext, state: Any) -> bool:
-        is_safe = len(state.active_node_ids) >= self.quorum and _hides_everyone(self.parts, state.active_node_ids)
-        return is_safe and super().unmask_stage(grid, context, state)
+        self.check_before_unmasking(state.active_node_ids)
+        return super().unmask_stage(grid, context, state)
 
 
 class _Collector(FedAvg):

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    ModelWrapValidatorHandler,
     ValidationInfo,
     model_validator,
 )
@@ -56,11 +57,11 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _check_keys(cls, given: Any) -> Any:
+    def _check_keys(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
         if not isinstance(given, dict):
-            return given
+            return validate(given)
         known: dict[str, Any] = {}
         for written, value in given.items():
             key = written.lower().replace("-", "_")
@@ -71,7 +72,13 @@ class Settings(BaseModel):
             if key in known:
                 raise ValueError(f"'{key}' is set twice. Remove one")
             known[key] = value
-        return cls._with_defaults(known)
+        settings = validate(cls._with_defaults(dict(known)))
+        settings.model_fields_set.intersection_update(known)  # a default that depends on other keys is still one
+        return settings
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with other values, checked like a file's."""
+        return self.model_validate({**dict(self), **changes})
 
     @classmethod
     def _with_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:

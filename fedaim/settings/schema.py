@@ -95,9 +95,9 @@ class Agreement(Plan):
     def _check_secure_aggregation(self) -> Self:
         if not self.privacy.secure_aggregation:
             return self
-        sums = Counter(f"do {client.task}" for client in self.clients)
-        sums += Counter(f"share a {client.decoder} decoder" for client in self.clients if client.share_decoder)
-        for what, count in sums.items():
+        sums = Counter(f"do {client.task}" for client in self.clients if client.entry.on_aimnet)
+        own = Counter((c.task, f"share a {c.decoder} {part.name}") for c in self.clients for part in c.own_parts)
+        for what, count in [*sums.items(), *((what, count) for (_, what), count in own.items())]:
             if count < MIN_HIDDEN:
                 raise ValueError(
                     f"privacy.secure_aggregation hides a site in a sum of {MIN_HIDDEN} or more, and only "

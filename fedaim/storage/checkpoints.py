@@ -1,38 +1,109 @@
-"""Checkpoints: named arrays and a JSON record in one safetensors file, written atomically."""
+"""The one way to save and restore state: each piece gives arrays and JSON values, and one file holds them all."""
 
 import json
+import zlib
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from fedaim.errors import FedaimError
-from fedaim.storage.files import check_version, write_atomically
+from fedaim.machine.terminal import log
+from fedaim.storage.files import write_atomically
+from fedaim.storage.formats import CHECKPOINT, NewerFormat, Stored
 
-FORMAT = 1
 Arrays = dict[str, np.ndarray]
 
 
-def save_checkpoint(path: Path, parts: Mapping[str, Arrays], record: Mapping[str, Any]) -> None:
-    arrays = {f"{part}/{name}": array for part, named in parts.items() for name, array in named.items()}
-    write_atomically(path, save(arrays, {"record": json.dumps({"format": FORMAT, **record})}))
+@dataclass
+class State:
+    """What a piece saves. By itself it is the simplest piece."""
+
+    arrays: Arrays = field(default_factory=dict)
+    values: dict[str, Any] = field(default_factory=dict)
+
+    def state(self) -> "State":
+        return self
+
+    def restore(self, state: "State") -> None:
+        self.arrays, self.values = state.arrays, state.values
 
 
-def load_checkpoint(path: Path) -> tuple[dict[str, Arrays], dict[str, Any]]:
-    """A part that was saved empty is absent."""
-    parts: dict[str, Arrays] = {}
+class Stateful(Protocol):
+    def state(self) -> State: ...
+
+    def restore(self, state: State) -> None:
+        """A piece that the file lacks is given an empty state."""
+
+
+class Checkpoint:
+    """Written twice, with a checksum, so that one damaged, missing or outdated copy costs nothing."""
+
+    def __init__(self, path: Path, pieces: Mapping[str, Stateful]) -> None:
+        self.path, self.spare, self.pieces = path, path.with_name(path.name + ".spare"), pieces
+        self._saves = 0
+
+    def save(self) -> None:
+        states = {name: piece.state() for name, piece in self.pieces.items()}
+        arrays = {f"{name}/{key}": array for name, state in states.items() for key, array in state.arrays.items()}
+        self._saves += 1
+        record = CHECKPOINT.stamp({"saves": self._saves, "values": {n: s.values for n, s in states.items()}})
+        content = save(arrays, {"record": json.dumps(record | {"checksum": _checksum(record, arrays)})})
+        write_atomically(self.path, content)
+        write_atomically(self.spare, content, sync=False)
+
+    def restore(self) -> bool:
+        """False if nothing has been saved."""
+        if (stored := self._newest_sound_copy()) is None:
+            return False
+        self._saves = stored["saves"]
+        for name, piece in self.pieces.items():
+            own = {k.removeprefix(f"{name}/"): a for k, a in stored["arrays"].items() if k.startswith(f"{name}/")}
+            piece.restore(State(own, stored["values"].get(name, {})))
+        return True
+
+    def drop_spare(self) -> None:
+        """Once no more training depends on it."""
+        self.spare.unlink(missing_ok=True)
+
+    def _newest_sound_copy(self) -> Stored | None:
+        copies, faults = {}, []
+        for path in (path for path in (self.path, self.spare) if path.exists()):
+            try:
+                copies[path] = _read(path)
+            except NewerFormat:
+                raise
+            except FedaimError as fault:
+                faults.append(fault)
+        if not copies and faults:
+            raise faults[0]
+        newest = max(copies, key=lambda path: copies[path]["saves"], default=None)
+        if newest == self.spare:
+            log.warning("%s: is damaged, missing or outdated. Going on from its spare copy.", self.path)
+        return copies[newest] if newest else None
+
+
+def _checksum(record: Mapping[str, Any], arrays: Arrays) -> int:
+    checksum = zlib.crc32(json.dumps(record).encode())
+    for name in sorted(arrays):
+        checksum = zlib.crc32(np.ascontiguousarray(arrays[name]).data, zlib.crc32(name.encode(), checksum))
+    return checksum
+
+
+def _read(path: Path) -> Stored:
     try:
         with safe_open(path, "numpy") as file:
-            record = json.loads(file.metadata()["record"])
-            check_version(record, FORMAT, path)
-            for key in file.offset_keys():
-                part, _, name = key.rpartition("/")
-                parts.setdefault(part, {})[name] = file.get_tensor(key)
+            record = dict(json.loads(file.metadata()["record"]))
+            arrays = {key: file.get_tensor(key) for key in file.offset_keys()}
+        stored = CHECKPOINT.upgrade(record | {"arrays": arrays}, path)
+        if record["format"] > 1 and record.pop("checksum") != _checksum(record, arrays):
+            raise ValueError("its checksum is wrong")
     except (SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
         raise FedaimError(
             f"{path}: is damaged ({error}). Restore it from a copy, or start again in a new folder."
         ) from None
-    return parts, record
+    return stored

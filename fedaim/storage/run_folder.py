@@ -1,6 +1,6 @@
 """Where things are in a run folder, and the guard that keeps one run from overwriting another."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,9 +9,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from fedaim.errors import FedaimError
-from fedaim.storage.files import DRAFTS, read_versioned_json, write_json
+from fedaim.storage.files import DRAFTS
+from fedaim.storage.formats import RUN, Stored
 
-FORMAT = 1
 _OURS = ("report.html", "metrics.json", "compare.json", "clients", "server", "state", "audit", "runs")
 
 
@@ -44,27 +44,38 @@ class RunFolder:
     def checkpoint(self, client: str) -> Path:
         return self.root / "state" / f"{client}.safetensors"
 
-    def self_critical_checkpoint(self, client: str) -> Path:
-        return self.root / "state" / f"{client}+self-critical.safetensors"
+    def stage_checkpoint(self, client: str, stage: str) -> Path:
+        return self.root / "state" / f"{client}+{stage}.safetensors"
 
     def result(self, client: str) -> Path:
         return self.root / "state" / f"{client}.json"
 
+    def forget_result(self, client: str) -> None:
+        """So that the client finishes again, last stage included."""
+        for path in [self.result(client), *self.root.glob(f"state/{client}+*")]:
+            path.unlink(missing_ok=True)
+
+    def description(self) -> Stored | None:
+        """What run.json says, if the folder holds a run."""
+        path = self.root / "run.json"
+        return RUN.read(path) if path.exists() else None
+
     def check(self, identity: Mapping[str, Any]) -> None:
         """Refuse a folder that holds something else. `identity` may be a part of the whole."""
-        path = self.root / "run.json"
-        if path.exists():
-            stored = read_versioned_json(path, FORMAT)
+        if stored := self.description():
             if change := _first_change({key: stored.get(key) for key in identity}, dict(identity)):
                 raise FedaimError(
                     f"{self.root}: holds a different run ({change}). Choose another --out, or undo the change."
                 )
         elif taken := [name for name in _OURS if (self.root / name).exists()]:
-            raise FedaimError(f"{self.root}: has a {taken[0]} that is not from a run. Choose another --out.")
+            raise FedaimError(
+                f"{self.root}: has a {taken[0]} that is not from a run, or has lost its run.json. "
+                "Choose another --out, or restore that file."
+            )
 
     @contextmanager
-    def claim(self, identity: Mapping[str, Any]) -> Iterator[None]:
-        """Hold the folder for the run that `identity` describes."""
+    def claim(self, identity: Mapping[str, Any], defaults: Sequence[str] = ()) -> Iterator[None]:
+        """Hold the folder for the run that `identity` describes. `defaults` names the settings that were left out."""
         self.check(identity)
         try:
             self.root.mkdir(parents=True, exist_ok=True)
@@ -76,7 +87,7 @@ class RunFolder:
         with lock:
             self.check(identity)
             if not (self.root / "run.json").exists():
-                write_json(self.root / "run.json", {"format": FORMAT, **identity})
+                RUN.write(self.root / "run.json", {**identity, "defaults": list(defaults)})
             for place in (".", "state", "server", "clients/*"):
                 for draft in self.root.glob(f"{place}/{DRAFTS}"):
                     draft.unlink()  # left by a run that was killed while writing
@@ -92,5 +103,6 @@ def _first_change(before: Any, now: Any, place: str = "") -> str | None:
     if before == now:
         return None
     place = place.removeprefix(".settings").lstrip(".") or "its kind"
+    before, now = ("unset" if value is None else value for value in (before, now))
     is_short = len(f"{before}{now}") < 60
     return f"{place} was {before} and is now {now}" if is_short else f"{place} has changed"

@@ -5,7 +5,7 @@ from safetensors.numpy import load_file
 
 import fedaim
 from fedaim.data.demo import write_demo
-from fedaim.training.learner import Learner
+from fedaim.training.choice import ModelChoice
 from tests.support import TINY, server_weights
 
 WEIGHT = "predictor.meaning.weight"
@@ -49,8 +49,10 @@ def test_the_rest_of_a_model_trains_the_same_without_the_predictor(federation, f
         assert clients_of(tmp_path)[site]["reliance"] is None
 
 
-def test_the_reliance_that_validates_best_is_saved_and_used(federation, monkeypatch, tmp_path):
-    monkeypatch.setattr(Learner, "_validation_score", lambda learner: -abs(float(learner.model.reliance) - 0.7))
+def test_the_predictor_weight_that_validates_best_is_saved_and_used(federation, monkeypatch, tmp_path):
+    monkeypatch.setattr(
+        ModelChoice, "validation_score", lambda choice: -abs(float(choice.model.predictor_weight) - 0.7)
+    )
     fedaim.run(federation, tmp_path, overrides=TINY)
     assert [client["reliance"] for client in clients_of(tmp_path).values()] == [0.75] * 3
     assert model_of(tmp_path, "site-a")["reliance"] == 0.75

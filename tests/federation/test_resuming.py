@@ -24,7 +24,7 @@ def test_stopped_after_any_write_a_run_ends_exactly_as_if_it_never_was(federatio
     whole, replace, stops = tmp_path / "whole", Path.replace, []
 
     def replace_and_snapshot(draft, target):
-        if whole in target.parents:
+        if whole in target.parents and target.suffix != ".spare":
             stops.append(shutil.copytree(whole, tmp_path / str(len(stops))))
         return replace(draft, target)
 

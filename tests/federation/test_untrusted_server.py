@@ -40,11 +40,11 @@ def ask(federation, tmp_path_factory):
 
     def send(craft):
         site = Site(agreement, member, datasets[member.name], features, RunFolder(tmp_path_factory.mktemp("site")))
-        weights = {name: p.detach().numpy().copy() for name, p in site.exchanged.items()}
+        weights = {name: p.detach().numpy().copy() for name, p in site.received.items()}
         craft(weights)
         grid = LocalGrid({member.name: build_client_app(site, lambda error: None)})
         arrays = {name: a if isinstance(a, Array) else Array(a) for name, a in weights.items()}
-        config = ConfigRecord({"agreement": fingerprint(agreement), "round": 1})
+        config = ConfigRecord({"agreement": fingerprint(agreement), "round": 1, "completed": 0, "counted": 0})
         content = RecordDict({"arrays": ArrayRecord(arrays), "config": config})
         return grid.send_and_receive([Message(content, grid.nodes[member.name], "train")])[0]
 

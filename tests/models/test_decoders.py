@@ -10,9 +10,10 @@ from PIL import Image
 from fedaim.data.samples import Sample
 from fedaim.models.attention_picture import spotlight
 from fedaim.models.captioning.beam_search import LENGTH_PENALTY, beam_search
-from fedaim.models.on_aimnet import pad_texts
+from fedaim.models.catalog import names_for
+from fedaim.models.texts import pad_texts
 from fedaim.models.vocabulary import END, PAD, START, UNKNOWN
-from fedaim.settings.member import DECODERS, Member
+from fedaim.settings.member import Member
 from tests.models.tiny import train, untrained
 
 CAPTIONS = [
@@ -25,14 +26,14 @@ CAPTIONS = [
 ANSWERS = ["None", "007", "2", "зелёный", "NA"]
 
 
-@pytest.mark.parametrize("decoder", DECODERS["captioning"])
+@pytest.mark.parametrize("decoder", names_for("captioning"))
 def test_a_captioner_learns_five_captions_in_five_scripts_by_heart(tmp_path, decoder):
     samples = [Sample(i, f"{i}.png", (text,) * (1 + i % 2)) for i, text in enumerate(CAPTIONS)]
     model, batches = train(tmp_path, Member(name="a", task="captioning", decoder=decoder), samples, 80)
-    assert batches.predict(model) == batches.predict(model, quick=True) == CAPTIONS
+    assert model.predict_all(batches) == model.predict_all(batches, quick=True) == CAPTIONS
 
 
-@pytest.mark.parametrize("decoder", DECODERS["captioning"])
+@pytest.mark.parametrize("decoder", names_for("captioning"))
 def test_a_beam_of_one_is_greedy_decoding(tmp_path, decoder):
     samples = [Sample(i, f"{i}.png", (text,)) for i, text in enumerate(CAPTIONS)]
     model, batches = train(tmp_path, Member(name="a", task="captioning", decoder=decoder), samples, 6)
@@ -44,7 +45,7 @@ def test_a_beam_of_one_is_greedy_decoding(tmp_path, decoder):
         logits[..., [PAD, START, UNKNOWN] + [END] * (position == 0)] = -torch.inf
         words = torch.cat([words, logits.argmax(-1, keepdim=True)], dim=-1)
     greedy = [model.vocabulary.decode(itertools.takewhile(END.__ne__, row)) for row in words[:, 0].tolist()]
-    assert batches.predict(model, quick=True) == greedy
+    assert model.predict_all(batches, quick=True) == greedy
 
 
 @pytest.mark.parametrize(("decoder", "regions"), [("butd", False), ("ban", False), ("ban", True)])
@@ -55,7 +56,7 @@ def test_an_answerer_learns_from_both_image_and_question(tmp_path, decoder, regi
         for j, question in enumerate(["what is it?", "and what is next to it?"][: 1 + (i > 0)])
     ]
     model, batches = train(tmp_path, Member(name="a", task="vqa", decoder=decoder), samples, 120, regions=regions)
-    assert batches.predict(model) == [sample.references[0] for sample in samples]
+    assert model.predict_all(batches) == [sample.references[0] for sample in samples]
 
 
 def test_a_wide_beam_finds_the_best_caption_of_each_image():
@@ -79,7 +80,7 @@ def test_a_wide_beam_finds_the_best_caption_of_each_image():
         assert tuple(word for word in row if word != PAD) == max(captions, key=lambda c: worth(image, c))
 
 
-@pytest.mark.parametrize("decoder", DECODERS["captioning"])
+@pytest.mark.parametrize("decoder", names_for("captioning"))
 def test_a_caption_does_not_depend_on_the_batch_around_it(tmp_path, decoder):
     samples = [Sample(i, f"{i}.png", (text,)) for i, text in enumerate(CAPTIONS)]
     model, batches = train(tmp_path, Member(name="a", task="captioning", decoder=decoder), samples, 25)
@@ -88,7 +89,7 @@ def test_a_caption_does_not_depend_on_the_batch_around_it(tmp_path, decoder):
     assert together == [model.predict(row[None], [])[0] for row in batches.features()]
 
 
-@pytest.mark.parametrize("decoder", DECODERS["vqa"])
+@pytest.mark.parametrize("decoder", names_for("vqa"))
 def test_padding_does_not_change_an_answers_scores(tmp_path, decoder):
     samples = [Sample(i, f"{i}.png", (answer,), "what is in it?") for i, answer in enumerate(ANSWERS[:2])]
     model, batches = train(tmp_path, Member(name="a", task="vqa", decoder=decoder), samples, 4, regions=True)

@@ -39,9 +39,9 @@ def test_the_captioner_starts_as_the_language_model(tmp_path, gpt):
 
 def test_it_learns_and_its_folder_opens_without_the_language_model(tmp_path, gpt):
     model, batches = train(tmp_path, gpt[2], SAMPLES, 60)
-    save_model(tmp_path / "model", model, FeatureSettings(backbone="pixels"), "")
+    save_model(tmp_path / "model", model, gpt[2], FeatureSettings(backbone="pixels"), "")
     (tmp_path / "gpt").rename(tmp_path / "gone")
-    assert batches.predict(read_model(tmp_path / "model")[0]) == CAPTIONS
+    assert read_model(tmp_path / "model")[0].predict_all(batches) == CAPTIONS
 
 
 def test_another_architecture_is_refused(tmp_path):

@@ -17,12 +17,12 @@ SAMPLES = [Sample(i, f"{i}.png", (text,)) for i, text in enumerate(CAPTIONS)]
 
 def pointers(model, batches):
     features = batches.features().to(model.feature_mean.device)
-    return [[(p.word, p.box) for p in found] for found in model.pointers(features, batches.predict(model))]
+    return [[(p.word, p.box) for p in found] for found in model.pointers(features, model.predict_all(batches))]
 
 
 def test_words_point_at_the_detection_whose_label_they_name(tmp_path):
     model, batches = train(tmp_path, NBT, SAMPLES, 100)
-    assert batches.predict(model) == CAPTIONS
+    assert model.predict_all(batches) == CAPTIONS
     assert pointers(model, batches) == [
         [("man", PERSON), ("puppies", DOG)],
         [("puppy", DOG), ("women", PERSON)],

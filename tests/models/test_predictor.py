@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from fedaim.data.samples import Sample
 from fedaim.models.blending import blend
-from fedaim.settings.member import DECODERS, Member
+from fedaim.models.catalog import names_for
+from fedaim.settings.member import Member
 from tests.models.tiny import train, untrained
 
 CONCEPTS = torch.tensor([3, 0, 0, 1, 3, 2])  # of six outputs; 3 stands for none
@@ -40,7 +41,7 @@ def test_a_word_that_the_decoder_rules_out_stays_ruled_out():
     torch.testing.assert_close(blended, own)
 
 
-@pytest.mark.parametrize("decoder", DECODERS["captioning"])
+@pytest.mark.parametrize("decoder", names_for("captioning"))
 def test_a_captioner_can_leave_the_choice_and_order_of_concepts_to_the_predictor(tmp_path, decoder):
     member = Member(name="a", task="captioning", decoder=decoder)
     texts = ["see dog and red", "see red and dog"]
@@ -50,9 +51,11 @@ def test_a_captioner_can_leave_the_choice_and_order_of_concepts_to_the_predictor
     with torch.no_grad():  # the predictor reads the teacher's detector, too
         model.shared.detector.load_state_dict(teacher.shared.detector.state_dict())
     for swapped in (False, True):
-        model.reliance.fill_(0.75)
+        model.predictor_weight.fill_(0.75)
         features = batches.features().flip(0) if swapped else batches.features()
-        assert model.eval().predict(features.to(model.reliance.device), []) == (texts[::-1] if swapped else texts)
+        assert model.eval().predict(features.to(model.predictor_weight.device), []) == (
+            texts[::-1] if swapped else texts
+        )
 
 
 def test_an_answerer_follows_a_predictor_that_captions_taught(tmp_path):
@@ -63,16 +66,16 @@ def test_an_answerer_follows_a_predictor_that_captions_taught(tmp_path):
     model, batches = train(tmp_path, Member(name="b", task="vqa"), questions, 30)
     assert not model.shared.predictor.meaning.weight.any()  # answers teach it nothing
     model.shared.predictor.load_state_dict(teacher.shared.predictor.state_dict())
-    encoded, asked = model.eval().encode(batches.features().to(model.reliance.device)), [["what?"]] * 2
+    encoded, asked = model.eval().encode(batches.features().to(model.predictor_weight.device)), [["what?"]] * 2
     right = [0, 1], [model.spec.answers.index(word) for word in words]
     assert model.log_probs(encoded, asked).exp()[right].max() < 0.8
-    model.reliance.fill_(0.75)
+    model.predictor_weight.fill_(0.75)
     assert model.log_probs(encoded, asked).exp()[right].min() > 0.9
 
 
 def test_captions_with_no_listed_word_leave_the_predictor_finite(tmp_path):
     trainer = untrained(tmp_path, Member(name="a", task="captioning"), [Sample(0, "0.png", ("nichts hier",))], 20)
     trainer.run_round(1)
-    trainer.model.reliance.fill_(0.5)
+    trainer.model.predictor_weight.fill_(0.5)
     assert all(parameter.isfinite().all() for parameter in trainer.model.parameters())
-    assert trainer.batches.predict(trainer.model) == ["nichts hier"]
+    assert trainer.model.predict_all(trainer.batches) == ["nichts hier"]

@@ -9,8 +9,9 @@ import fedaim
 from fedaim.data.samples import Sample
 from fedaim.eval.cider_reward import CiderReward
 from fedaim.eval.predictions import validation_score
-from fedaim.models.captioning.self_critical import SelfCriticalTrainer
+from fedaim.models.captioning.self_critical import self_critical_stage
 from fedaim.settings.member import Member
+from fedaim.training.trainer import Trainer
 from tests.models.tiny import untrained
 from tests.support import TINY, scores_and_models
 
@@ -34,29 +35,29 @@ def test_it_prefers_the_telling_caption_to_the_commonest(tmp_path, decoder):
     first = untrained(tmp_path, Member(name="a", task="captioning", decoder=decoder), samples, 40)
     first.run_round(1)
     model, batches = first.model, first.batches
-    assert batches.predict(model, quick=True) == ["a photo"] * 3
-    training = first.plan.training.model_copy(update={"self_critical_rounds": 1, "steps": 20})
-    SelfCriticalTrainer("a", first.plan.model_copy(update={"training": training}), model, batches).run_round(1)
-    assert batches.predict(model, quick=True) == ["the dog", "the cat", "the bus"]
-    assert validation_score("captioning", samples, batches.predict(model)) > 0
+    assert model.predict_all(batches, quick=True) == ["a photo"] * 3
+    Trainer("a", first.plan, model, batches, steps=20, stage=self_critical_stage(model, batches, 1)).run_round(1)
+    assert model.predict_all(batches, quick=True) == ["the dog", "the cat", "the bus"]
+    assert validation_score("captioning", samples, model.predict_all(batches)) > 0
 
 
 def test_the_stage_resumes_and_sends_nothing(federation, finished_run, tmp_path, monkeypatch):
-    overrides = {**TINY, "training.self_critical_rounds": 3}
+    overrides = {**TINY, "training.self_critical_rounds": 4}
     fedaim.run(federation, tmp_path / "whole", overrides=overrides)
-    run_round, rounds = SelfCriticalTrainer.run_round, []
+    run_round, rounds = Trainer.run_round, []
 
     def interrupted(trainer, number):
-        rounds.append(number)
-        if rounds == [1, 2, 3]:
-            raise KeyboardInterrupt
+        if trainer.rounds == 4:
+            rounds.append(number)
+            if rounds == [1, 2, 3]:
+                raise KeyboardInterrupt
         return run_round(trainer, number)
 
-    monkeypatch.setattr(SelfCriticalTrainer, "run_round", interrupted)
+    monkeypatch.setattr(Trainer, "run_round", interrupted)
     with pytest.raises(KeyboardInterrupt):
         fedaim.run(federation, tmp_path / "parts", overrides=overrides)
     fedaim.run(federation, tmp_path / "parts", overrides=overrides)
-    assert rounds == [1, 2, 3, 3, 1, 2, 3]
+    assert rounds == [1, 2, 3, 3, 4, 1, 2, 3, 4]
     assert scores_and_models(tmp_path / "parts") == scores_and_models(tmp_path / "whole")
     with_stage, without = (
         json.loads((run / "metrics.json").read_text())["clients"] for run in (tmp_path / "whole", finished_run)

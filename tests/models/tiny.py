@@ -10,7 +10,7 @@ from fedaim.features.batches import Batches
 from fedaim.features.cache import FeatureCache
 from fedaim.features.extraction import Features
 from fedaim.features.regions import pack_regions
-from fedaim.models.building import new_model
+from fedaim.models.families import new_model
 from fedaim.settings.schema import Plan
 from fedaim.training.trainer import Trainer
 from tests.support import write_images

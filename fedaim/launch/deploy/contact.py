@@ -47,8 +47,8 @@ def check_key(kit: Kit, about: dict[str, Any]) -> None:
 
 def check_versions(kit: Kit, about: dict[str, Any]) -> None:
     ours = about_this_party(kit)
-    for package in ("fedaim", "flwr"):
-        if about.get(package) != ours[package]:
+    for key, package in (("protocol", "fedaim"), ("flwr", "flwr")):
+        if about.get(key) != ours[key]:
             theirs = str(about.get(package))[:20]
             raise FedaimError(f"The server has {package} {theirs}, and this site {ours[package]}. Install the same.")
 

@@ -13,14 +13,15 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 
 from fedaim.errors import FedaimError
-from fedaim.federation.protocol import fingerprint
+from fedaim.federation.protocol import VERSION, fingerprint
 from fedaim.launch.deploy.certificates import server_certificates, site_keys
 from fedaim.settings.file import check_settings
 from fedaim.settings.member import Member
 from fedaim.settings.schema import Agreement
-from fedaim.storage.files import read_versioned_json, write_atomically, write_json
+from fedaim.settings.stored import with_earlier_values
+from fedaim.storage.files import write_atomically
+from fedaim.storage.formats import KIT
 
-FORMAT = 1
 DEFAULT_PORT = 9443
 MANIFEST, AUTHORITY, CERTIFICATE, PRIVATE_KEY = "kit.json", "ca.pem", "server.pem", "private.key"
 
@@ -57,8 +58,10 @@ class Kit:
 
 def open_kit(folder: Path, for_server: bool) -> Kit:
     path = folder / MANIFEST
-    stored = read_versioned_json(path, FORMAT)
-    agreement = check_settings(Agreement, stored.get("agreement", {}), str(path), folder.absolute())
+    stored = KIT.read(path)
+    # No default ever fills a gap: a site does only what its kit says.
+    settings = with_earlier_values(Agreement, stored.get("agreement", {}), str(path))
+    agreement = check_settings(Agreement, settings, str(path), folder.absolute())
     kit = Kit(folder, str(stored.get("address")), agreement, stored.get("site"), stored.get("sites", {}))
     if for_server != (kit.site is None):
         raise FedaimError(f"{folder}: is a kit for `fedaim {'client' if for_server else 'server'}`. Name the other.")
@@ -89,9 +92,14 @@ def key_id(public_key: bytes) -> str:
 
 
 def about_this_party(kit: Kit) -> dict[str, str]:
-    """What the server and a site must have in common."""
+    """What the server and a site must have in common, but for the release: it only names a difference."""
     flower = ".".join(version("flwr").split(".")[:2])
-    return {"fedaim": version("fedaim"), "flwr": flower, "agreement": fingerprint(kit.agreement)}
+    return {
+        "fedaim": version("fedaim"),
+        "protocol": str(VERSION),
+        "flwr": flower,
+        "agreement": fingerprint(kit.agreement),
+    }
 
 
 def provision(agreement: Agreement, address: str, out: Path) -> list[Path]:
@@ -118,7 +126,7 @@ def provision(agreement: Agreement, address: str, out: Path) -> list[Path]:
         write_atomically(folder / PRIVATE_KEY, private_key, mode=0o600)
         for name, content in {AUTHORITY: authority, **attached}.items():
             write_atomically(folder / name, content)
-        write_json(folder / MANIFEST, {"format": FORMAT, "address": address, **identity, "agreement": settings})
+        KIT.write(folder / MANIFEST, {"address": address, **identity, "agreement": settings})
 
     public_keys = {}
     for name, folder in sites.items():

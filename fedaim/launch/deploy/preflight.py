@@ -16,6 +16,7 @@ from fedaim.errors import FedaimError
 from fedaim.launch.deploy import contact
 from fedaim.launch.deploy.kits import PRIVATE_KEY, Kit
 from fedaim.launch.deploy.site_file import load_site
+from fedaim.settings import derived
 from fedaim.storage.files import cache_folder
 from fedaim.training.estimate import estimate
 
@@ -64,12 +65,12 @@ def _describe(dataset: Dataset) -> str:
 
 
 def _check_disk(kit: Kit, site_file: Path, dataset: Dataset, out: Path) -> str:
-    alone = load_site(kit, site_file).agreement.model_copy(update={"clients": (kit.member,)})
+    alone = derived.alone(load_site(kit, site_file).agreement, kit.member)
     forecast = estimate(alone, {kit.member.name: dataset})
     needed: dict[int, int] = {}
     for folder, size, setting in (
         (cache_folder(), forecast["cache_bytes"], "FEDAIM_CACHE"),
-        (out, 2 * forecast["run_bytes"], "--out"),  # a new checkpoint stands beside the old for a moment
+        (out, 3 * forecast["run_bytes"], "--out"),  # a checkpoint, its spare, and for a moment a new one
     ):
         existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
         if not existing.is_dir() or not os.access(existing, os.W_OK):

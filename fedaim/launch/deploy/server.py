@@ -10,7 +10,6 @@ from fedaim.launch.deploy.kits import Kit, default_interface, split_address
 from fedaim.launch.flower.superlink import superlink
 from fedaim.machine.terminal import log
 from fedaim.server.app import build_server_app
-from fedaim.server.coordinator import CHECKPOINT
 from fedaim.server.state import ServerState
 from fedaim.settings.schema import Agreement
 from fedaim.storage.run_folder import RunFolder
@@ -24,7 +23,7 @@ def serve(kit: Kit, out: Path, listen: str | None = None) -> list[ClientResult]:
         with superlink(kit, host, port) as (grid, nodes):
             log.info("Listening on %s:%d", host, port)
             grid.serve(build_server_app(agreement, nodes, folder.server, deployed=True))
-        state = ServerState.load(folder.server / CHECKPOINT)
+        state = ServerState.load(folder.server)
         results = _aggregates(agreement, state)
         write_run_report(folder, agreement, results, [Overlap(**overlap) for overlap in state.overlaps or ()])
     return results

@@ -16,15 +16,16 @@ from fedaim.errors import FedaimError
 from fedaim.eval.comparison import Comparison
 from fedaim.eval.report import write_comparisons, write_run_report
 from fedaim.eval.results import ClientResult
-from fedaim.features.extraction import Features
 from fedaim.federation import protocol
-from fedaim.launch.compare import check_comparable, train_solo
+from fedaim.launch.compare import check_comparable
 from fedaim.launch.deploy import contact
 from fedaim.launch.deploy.kits import Kit
 from fedaim.launch.deploy.site_file import load_site
-from fedaim.launch.embedded import identity, log_notes
+from fedaim.launch.embedded import identity, log_notes, train_federated
 from fedaim.launch.flower.supernode import SuperNode
 from fedaim.machine.terminal import log
+from fedaim.models.families import open_features
+from fedaim.settings import derived
 from fedaim.storage.run_folder import RunFolder
 
 POLL_SECONDS, RETRY_SECONDS = 0.5, 2
@@ -40,15 +41,20 @@ def take_part(kit: Kit, site_file: Path, out: Path, compare: bool) -> tuple[Clie
     with folder.claim(identity("site", agreement, {member.name: dataset}) | own):
         is_finished = folder.result(member.name).exists()
         # Before the long extraction, if the server is up. A finished site has no need of it.
-        if _server_is_up(kit) or not is_finished:
-            _answer_until_finished(
-                kit, Site(agreement, member, dataset, Features(agreement.features, [member]), folder)
-            )
+        is_up = _server_is_up(kit)
+        if is_up or not is_finished:
+            site = Site(agreement, member, dataset, open_features(agreement, [member])[member.name], folder)
+            has_trained = site.has_final_average or site.done == agreement.rounds
+            if has_trained and not _server_is_up(kit):
+                site.finish_at_home()
+            else:
+                _answer_until_finished(kit, site)
         result, comparisons = ClientResult.load(folder.result(member.name)), []
         log_notes([result])
         if compare:
             log.info("Training alone, for the comparison")
-            alone = train_solo("alone", agreement, member, dataset, out / "runs" / "alone")
+            plan = derived.alone(agreement, member)
+            (alone,) = train_federated(plan, {member.name: dataset}, RunFolder(out / "runs" / "alone"))
             comparisons = [Comparison.of({"alone": [alone], "federated": [result]})]
             write_comparisons(folder, comparisons)
         overlaps = find_overlaps({member.name: dataset}) + saved_overlaps(folder)
@@ -78,7 +84,7 @@ def _answer_until_finished(kit: Kit, site: Site) -> None:
                 return _answer(node, site)
             except httpx.HTTPError:
                 is_up = _server_is_up(kit)
-                if not is_up and site.folder.result(site.member.name).exists():
+                if not is_up and site.is_finished:
                     return None
                 if not is_waiting:
                     why = "it may still count an earlier connection, or the clocks differ" if is_up else "no answer"
@@ -94,15 +100,15 @@ def _answer(node: SuperNode, site: Site) -> None:
         if (message := node.receive()) is None:
             time.sleep(POLL_SECONDS)
             continue
-        kind, rounds = message.metadata.message_type, len(site.learner.rounds)
+        kind, done = message.metadata.message_type, site.done
         reply = app(message, context)
         try:
             is_delivered = node.send(reply)
         finally:
             if failures:
                 _stop_unless_harmless(failures.pop(), kind, node, site)
-        if len(site.learner.rounds) > rounds:
-            record = site.learner.rounds[-1]
+        if site.done > done:
+            record = site.learner.choice.rounds[-1]
             log.info("Round %d/%d  loss %.2f", record.round, site.agreement.rounds, record.loss)
         if kind == protocol.FINISH and is_delivered:
             return node.leave_quietly()

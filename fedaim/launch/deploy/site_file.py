@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 from fedaim.errors import FedaimError
 from fedaim.launch.deploy.kits import Kit
+from fedaim.models.catalog import is_own_decoder
 from fedaim.settings.base import Location, ModelName
 from fedaim.settings.data import DataSettings
+from fedaim.settings.derived import with_backbone_at
 from fedaim.settings.file import check_settings, read_toml
-from fedaim.settings.member import DecoderName, Member, is_own_decoder
+from fedaim.settings.member import DecoderName, Member
 from fedaim.settings.schema import Agreement
 
 
@@ -39,8 +41,7 @@ def load_site(kit: Kit, path: Path) -> LocalSite:
         return LocalSite(kit.agreement, member, site)
     if not Path(kit.agreement.features.backbone).is_absolute():
         raise FedaimError(f"{path}: the agreed backbone is {kit.agreement.features.backbone}. Remove `backbone`.")
-    features = kit.agreement.features.model_copy(update={"backbone": str(site.backbone)})
-    return LocalSite(kit.agreement.model_copy(update={"features": features}), member, site)
+    return LocalSite(with_backbone_at(kit.agreement, site.backbone), member, site)
 
 
 def _member(kit: Kit, site: SiteSettings, path: Path) -> Member:

@@ -1,7 +1,8 @@
 """A captioning site's model: aimNet, a decoder, and an output layer tied to the word embedding."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,29 +12,41 @@ from torch.nn import functional as F
 from fedaim.aimnet.blocks import zeroed
 from fedaim.aimnet.shared import SharedEncoder
 from fedaim.data.samples import Sample
+from fedaim.features.batches import Groups
 from fedaim.models.blending import blend
 from fedaim.models.captioning.beam_search import State, Step, beam_search
 from fedaim.models.captioning.prefixes import Prefixes
+from fedaim.models.captioning.teaching import predictor_loss
 from fedaim.models.captioning.transformer import TransformerDecoder
-from fedaim.models.on_aimnet import Encoded, Groups, ModelSpec, SiteModel, pad_texts, some_of
+from fedaim.models.encoded import Encoded
+from fedaim.models.on_aimnet import AimNetModel
+from fedaim.models.seam import Loss
+from fedaim.models.spec import ModelSpec
+from fedaim.models.texts import CAPTIONS_PER_STEP, pad_texts, some_of
 from fedaim.models.vocabulary import END, PAD, SPECIALS, START, UNKNOWN
 
-CAPTIONS_PER_STEP = 5  # of one image
 
-
-class Captioner(SiteModel):
+class Captioner(AimNetModel):
     def __init__(self, spec: ModelSpec, shared: SharedEncoder, decoder: Any, width: int | None = None) -> None:
         """`width` is that of the decoder's output, if it is not aimNet's."""
         super().__init__(spec, shared)
         self.decoder = decoder
         self.word_bias = nn.Parameter(torch.zeros(len(self.vocabulary)))
-        # How much the next word should lean on the concept scores: much for a noun, not for "the".
-        self.trust = zeroed(nn.Linear(width or spec.settings.width, 1))
+        self.add_module("trust", zeroed(nn.Linear(width or spec.settings.width, 1)))
+
+    @property
+    def evidence_gate(self) -> nn.Module:
+        """How far a word leans on the concept scores: much for a noun, not for "the". Files call it "trust"."""
+        return self.get_submodule("trust")
 
     @torch.no_grad()
     def start_from_frequencies(self, captions: Iterable[str]) -> None:
         ids = torch.tensor([word for caption in captions for word in self.bracket(caption)[1:]])
         self.word_bias.copy_(ids.bincount(minlength=len(self.vocabulary)).log1p())
+
+    def side_losses(self) -> Sequence[Loss]:
+        """In steps of its own, so that the predictor does not change how the rest of the model trains."""
+        return () if self.shared.predictor is None else (partial(predictor_loss, self),)
 
     def describing_text(self, sample: Sample) -> str:
         return " ".join(sample.references)
@@ -50,7 +63,7 @@ class Captioner(SiteModel):
         logits = F.linear(hidden, self.output_vectors(encoded), self.word_bias)
         if encoded.evidence is not None:
             evidence = encoded.evidence[:, None, self.row_concepts[: len(self.vocabulary)]]
-            logits = logits.baddbmm_((0.5 + self.trust(hidden)).to(logits.dtype), evidence.to(logits.dtype))
+            logits = logits.baddbmm_((0.5 + self.evidence_gate(hidden)).to(logits.dtype), evidence.to(logits.dtype))
         return logits.float().log_softmax(-1)
 
     def follow(self, ids: Tensor, encoded: Encoded) -> Tensor:
@@ -98,13 +111,13 @@ class Captioner(SiteModel):
                 log_probs = self.log_probs(hidden[:, :, 0], some)
                 return log_probs.index_fill_(-1, never if is_first else never[1:], -torch.inf), state
 
-            return self._with_predictor(step, some) if self.reliance else step
+            return self._with_predictor(step, some) if self.predictor_weight else step
 
         return beam_search(step_for, torch.arange(len(encoded.memory), device=device), beams, self.spec.max_length + 1)
 
     def _with_predictor(self, step: Step, encoded: Encoded) -> Step:
         """The state gains one part: each beam's latest concepts."""
-        predictor, none, reliance = self.shared.predictor, len(self.spec.concepts), float(self.reliance)
+        predictor, none, weight = self.shared.predictor, len(self.spec.concepts), float(self.predictor_weight)
         assert predictor is not None
         concepts = F.pad(self.row_concepts[len(SPECIALS) : len(self.vocabulary)], (len(SPECIALS), 0), value=none)
 
@@ -114,7 +127,7 @@ class Captioner(SiteModel):
             images = torch.arange(len(last), device=last.device).repeat_interleave(last.shape[1])
             predicted = predictor(encoded.whole, encoded.evidence, images, nearby, torch.zeros_like(images).bool())
             own, state = step(last, state[:-1], is_first)
-            return blend(own.flatten(0, 1), concepts, predicted, 1 - reliance, reliance).view_as(own), (*state, nearby)
+            return blend(own.flatten(0, 1), concepts, predicted, 1 - weight, weight).view_as(own), (*state, nearby)
 
         return blended
 

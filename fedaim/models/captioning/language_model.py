@@ -16,7 +16,8 @@ from fedaim.errors import FedaimError
 from fedaim.features.pretrained import Pretrained
 from fedaim.models.captioning.captioner import Captioner
 from fedaim.models.captioning.transformer import TransformerDecoder
-from fedaim.models.on_aimnet import Encoded, LanguageModelSize, ModelSpec
+from fedaim.models.encoded import Encoded
+from fedaim.models.spec import LanguageModelSize, ModelSpec
 from fedaim.models.vocabulary import END, SPECIALS, START
 
 PRETRAINED_RATE = 0.05  # of the learning rate, for weights that came from the language model

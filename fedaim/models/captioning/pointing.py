@@ -1,5 +1,6 @@
 """A captioner that either writes a word or points at a region and names it, as in Neural Baby Talk."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -9,11 +10,15 @@ from fedaim.aimnet.blocks import zeroed
 from fedaim.aimnet.shared import SharedEncoder
 from fedaim.data.object_names import names_of
 from fedaim.eval.results import Pointer
+from fedaim.features.batches import Groups
 from fedaim.features.regions import BOX, CONFIDENCE, LABEL, overlap_ratios
 from fedaim.models.captioning.captioner import Captioner
 from fedaim.models.captioning.nbt import NbtDecoder
 from fedaim.models.captioning.spatial import RegionAttention
-from fedaim.models.on_aimnet import Encoded, Groups, ModelSpec, pad_texts
+from fedaim.models.encoded import Encoded
+from fedaim.models.seam import Explanation
+from fedaim.models.spec import ModelSpec
+from fedaim.models.texts import pad_texts
 from fedaim.models.vocabulary import PAD
 
 MIN_CONFIDENCE, MIN_OVERLAP = 0.5, 0.5  # for a region to be what a caption's word means
@@ -106,7 +111,11 @@ class PointingCaptioner(Captioner):
                 meant[image] = fits[image] & (close[..., None] & close.new_tensor(named)).any(1)
         return meant
 
-    def pointers(self, features: Tensor, captions: list[str]) -> list[list[Pointer]]:
+    def explain(self, features: Tensor, predictions: Sequence[str]) -> list[Explanation]:
+        pairs = zip(self.top_concepts(features), self.pointers(features, predictions), strict=True)
+        return [Explanation(concepts, pointers) for concepts, pointers in pairs]
+
+    def pointers(self, features: Tensor, captions: Sequence[str]) -> list[list[Pointer]]:
         """The words of each caption that were likelier pointed at than written, with their boxes."""
         encoded = self.encode(features)
         ids = pad_texts([[self.bracket(caption)] for caption in captions], features.device)

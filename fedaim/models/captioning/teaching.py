@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fedaim.models.captioning.captioner import CAPTIONS_PER_STEP
-from fedaim.models.on_aimnet import Groups, SiteModel, some_of
+from fedaim.features.batches import Groups
+from fedaim.models.on_aimnet import AimNetModel
+from fedaim.models.texts import CAPTIONS_PER_STEP, some_of
 
 # A captioner asks what comes next. A question gives a few related words in no useful order, so a share of the
 # examples does too, keeping the nearest word with the first of these chances, and so on.
@@ -15,7 +16,7 @@ UNORDERED_SHARE = 0.3
 KEEP_CHANCES = (0.8, 0.5, 0.3, 0.2, 0.1, 0.1)
 
 
-def predictor_loss(model: SiteModel, features: Tensor, groups: Groups) -> Tensor:
+def predictor_loss(model: AimNetModel, features: Tensor, groups: Groups) -> Tensor:
     predictor = model.shared.predictor
     assert predictor is not None
     places = [

@@ -8,7 +8,7 @@ from fedaim.aimnet.blocks import join_heads, split_heads
 from fedaim.aimnet.dropout import Dropout
 from fedaim.models.captioning.beam_search import State
 from fedaim.models.captioning.prefixes import AllPlaces, Prefixes
-from fedaim.models.on_aimnet import MAX_LENGTH, LanguageModelSize
+from fedaim.models.spec import MAX_LENGTH, LanguageModelSize
 from fedaim.settings.model import ModelSettings
 
 LAYERS = 2

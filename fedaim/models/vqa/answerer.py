@@ -10,9 +10,13 @@ from torch.nn import functional as F
 from fedaim.aimnet.blocks import zeroed
 from fedaim.aimnet.shared import SharedEncoder
 from fedaim.data.samples import Sample
+from fedaim.features.batches import Groups
 from fedaim.features.regions import BOX
 from fedaim.models.blending import blend
-from fedaim.models.on_aimnet import Encoded, Groups, ModelSpec, SiteModel, pad_texts, some_of
+from fedaim.models.encoded import Encoded
+from fedaim.models.on_aimnet import AimNetModel
+from fedaim.models.spec import ModelSpec
+from fedaim.models.texts import pad_texts, some_of
 from fedaim.models.vocabulary import PAD, UNKNOWN
 
 QUESTIONS_PER_STEP = 8  # of one image
@@ -20,7 +24,7 @@ MAX_ANSWERS = 3_000
 AS_IN_CAPTIONS = {"1": "one", "2": "two", "3": "three", "4": "four", "5": "five", "6": "six"}
 
 
-class Answerer(SiteModel):
+class Answerer(AimNetModel):
     answer_concepts: Tensor
     answer_rows: Tensor
     predicted_columns: Tensor
@@ -30,8 +34,7 @@ class Answerer(SiteModel):
         width = spec.settings.width
         self._answer_ids = {answer.casefold(): i for i, answer in enumerate(spec.answers)}
         self.decoder = decoder
-        # How much the answer should lean on the concept scores: much for "what sport", not for "is it".
-        self.trust = zeroed(nn.Linear(width, 1))
+        self.add_module("trust", zeroed(nn.Linear(width, 1)))
         # Tells the decoder whether each word of the question is something that the image shows.
         self.seen = nn.Parameter(0.3 * torch.randn(width))
         self.classifier = zeroed(nn.Linear(width, len(spec.answers)))
@@ -40,6 +43,11 @@ class Answerer(SiteModel):
         self.register_buffer("answer_rows", F.pad(self.concept_rows, (0, 1))[concepts], persistent=False)
         columns = [(self.concepts_said(answer) or [len(spec.concepts)])[0] for answer in spec.answers]
         self.register_buffer("predicted_columns", torch.tensor(columns), persistent=False)
+
+    @property
+    def evidence_gate(self) -> nn.Module:
+        """How far an answer leans on the concept scores: more for "what" than "is it". Files call it "trust"."""
+        return self.get_submodule("trust")
 
     def concepts_said(self, output: str) -> list[int]:
         return super().concepts_said(AS_IN_CAPTIONS.get(output, output))[-1:]
@@ -61,19 +69,19 @@ class Answerer(SiteModel):
         is_concept = self.answer_rows[:, None] != PAD
         logits = self.classifier(joint) + joint @ (F.embedding(self.answer_rows, encoded.word_vectors) * is_concept).T
         if encoded.evidence is not None:
-            logits = logits + (0.5 + self.trust(question)) * encoded.evidence[:, None, self.answer_concepts]
+            logits = logits + (0.5 + self.evidence_gate(question)) * encoded.evidence[:, None, self.answer_concepts]
         return logits[lengths > 0].float()
 
     def log_probs(self, encoded: Encoded, questions: Sequence[Sequence[str]]) -> Tensor:
         """`logits`, swayed by what captions would say near the question's concepts."""
         own, predictor = self.logits(encoded, questions).log_softmax(-1), self.shared.predictor
-        if predictor is None or not self.reliance:
+        if predictor is None or not self.predictor_weight:
             return own
         images = torch.tensor([image for image, texts in enumerate(questions) for _ in texts], device=own.device)
         nearby = predictor.padded([self.concept_index.find_all(text)[::-1] for texts in questions for text in texts])
         predicted = predictor(encoded.whole, encoded.evidence, images, nearby, torch.ones_like(images).bool())
         # The predictor does not know what is asked, so the decoder keeps its full say.
-        return blend(own, self.predicted_columns, predicted, 1, float(self.reliance))
+        return blend(own, self.predicted_columns, predicted, 1, float(self.predictor_weight))
 
     def _ids(self, question: str) -> list[int]:
         return self.vocabulary.encode(question)[: self.spec.max_length] or [UNKNOWN]
@@ -92,6 +100,19 @@ class Answerer(SiteModel):
     def predict(self, features: Tensor, groups: Groups, quick: bool = False) -> list[str]:
         log_probs = self.log_probs(self.encode(features), [[sample.question for sample in group] for group in groups])
         return [self.spec.answers[i] for i in log_probs.argmax(-1).tolist()]
+
+    def rank_answers(self, features: Tensor, questions: Sequence[str], top: int) -> list[dict[str, float]]:
+        every = self.log_probs(self.encode(features), [questions] * len(features)).exp()
+        chances, order = (part[:, :top].tolist() for part in every.sort(descending=True, stable=True))
+        return [
+            {self.spec.answers[answer]: chance for answer, chance in zip(answers, row, strict=True)}
+            for answers, row in zip(order, chances, strict=True)
+        ]
+
+    def doubts(self, question: str) -> list[str]:
+        if any(word != UNKNOWN for word in self._ids(question)):
+            return []
+        return [f"This model knows no word of the question {question!r:.80}, so its answer is a guess."]
 
 
 def frequent_answers(samples: Iterable[Sample]) -> list[str]:

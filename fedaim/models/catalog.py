@@ -1,0 +1,60 @@
+"""Every decoder that settings may name, with its family and what it can share.
+
+Settings and the server read this, so it imports no model and no torch.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class OwnPart:
+    """Weights, besides aimNet's, that the sites with one task and decoder average."""
+
+    name: str
+    prefix: str  # of its tensors' names in `LocalModel.shareable`
+    reveals: str  # one sentence for a privacy officer
+    opt_in: bool = True  # shared only by the sites that set share_decoder
+
+
+@dataclass(frozen=True)
+class Decoder:
+    name: str
+    tasks: tuple[str, ...]
+    family: str  # module:Class, imported when a model is needed
+    on_aimnet: bool = True
+    parts: tuple[OwnPart, ...] = ()
+    takes_language_model: bool = False
+
+
+_PAPER = "fedaim.models.paper:PaperFamily"
+_WHOLE_DECODER = OwnPart(
+    "decoder",
+    "decoder.",
+    "Which words and answers of the public list the site's texts use, roughly how often, and in what phrases.",
+)
+DECODERS: dict[str, Decoder] = {}
+DEFAULTS = {"captioning": "spatial", "vqa": "butd"}
+
+
+def register(decoder: Decoder) -> None:
+    DECODERS[decoder.name] = decoder
+
+
+def is_own_decoder(name: str) -> bool:
+    """A user's class, written module:Class."""
+    return ":" in name
+
+
+def find(name: str) -> Decoder | None:
+    return Decoder(name, ("captioning", "vqa"), _PAPER) if is_own_decoder(name) else DECODERS.get(name)
+
+
+def names_for(task: str) -> list[str]:
+    return [name for name, decoder in DECODERS.items() if task in decoder.tasks]
+
+
+register(Decoder("spatial", ("captioning",), _PAPER, parts=(_WHOLE_DECODER,)))
+register(Decoder("nbt", ("captioning",), _PAPER, parts=(_WHOLE_DECODER,)))
+register(Decoder("transformer", ("captioning",), _PAPER, parts=(_WHOLE_DECODER,), takes_language_model=True))
+register(Decoder("butd", ("vqa",), _PAPER, parts=(_WHOLE_DECODER,)))
+register(Decoder("ban", ("vqa",), _PAPER, parts=(_WHOLE_DECODER,)))

@@ -1,0 +1,180 @@
+"""All that training, a site and inference know of a model: `LocalModel`, and the `Family` that makes one.
+
+A batch is an image's cached features beside its samples. Only the family's extractor and model read the features,
+so they may have any shape, and each sample says by its question which task it belongs to.
+"""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import torch
+from PIL.Image import Image
+from torch import Tensor, nn
+
+from fedaim.aimnet.shared import InputShape
+from fedaim.data.samples import Sample
+from fedaim.errors import FedaimError
+from fedaim.eval.results import Pointer
+from fedaim.features.batches import Batches, Groups
+from fedaim.features.extraction import FeatureFacts, Features
+from fedaim.machine.devices import autocast
+from fedaim.settings.base import Task
+from fedaim.settings.member import Member
+from fedaim.settings.model import FeatureSettings
+from fedaim.settings.schema import Plan
+from fedaim.storage.checkpoints import Arrays, State
+
+PREDICTION_BATCH = 64
+WEIGHT_DECAY = 0.1
+Loss = Callable[[Tensor, Groups], Tensor]
+
+
+@dataclass
+class Explanation:
+    """What a report shows beside one prediction."""
+
+    concepts: list[str] = field(default_factory=list)
+    pointers: list[Pointer] = field(default_factory=list)
+
+
+class LocalModel(nn.Module, ABC):
+    tasks: tuple[Task, ...]
+    # Prefixes of pretrained weights that never change. They are never sent or stored: the family loads them.
+    frozen: tuple[str, ...] = ()
+    input_shape: InputShape | None = None  # what aimNet is built for, if the model uses it
+    notes: tuple[str, ...] = ()  # what the user should know of how it was built
+
+    @abstractmethod
+    def loss(self, features: Tensor, groups: Groups) -> Tensor: ...
+
+    @abstractmethod
+    def predict(self, features: Tensor, groups: Groups, quick: bool = False) -> list[str]:
+        """One text for each sample, in order. `quick` trades a little quality for speed."""
+
+    @abstractmethod
+    def description(self) -> dict[str, Any]:
+        """JSON values from which `Family.rebuild` makes this model again, but for its weights."""
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @torch.inference_mode()
+    def predict_all(self, batches: Batches, quick: bool = False) -> list[str]:
+        """One text for each of `batches.samples`."""
+        self.eval()
+        predictions = []
+        for features, groups in batches.in_order(PREDICTION_BATCH):
+            with autocast(self.device):
+                predictions += self.predict(features.to(self.device), groups, quick)
+        return predictions
+
+    # Training
+
+    def trainable(self) -> dict[str, nn.Parameter]:
+        return {name: parameter for name, parameter in self.named_parameters() if not name.startswith(self.frozen)}
+
+    def shareable(self) -> dict[str, nn.Parameter]:
+        """By the names that they travel under. The agreement's parts say which of them do."""
+        return self.trainable()
+
+    def rate_of(self, parameter: str) -> float:
+        """The multiple of the learning rate that a parameter trains at."""
+        return 1.0
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """For the optimiser, each with its `rate`."""
+        alike = defaultdict(list)
+        for name, parameter in self.trainable().items():
+            is_matrix = parameter.ndim > 1 and not name.endswith("A_log")  # that is Mamba's table of decay rates
+            alike[WEIGHT_DECAY if is_matrix else 0.0, self.rate_of(name)].append(parameter)
+        return [{"params": members, "weight_decay": decay, "rate": rate} for (decay, rate), members in alike.items()]
+
+    def side_losses(self) -> Sequence[Loss]:
+        """Each gets steps of its own after those of `loss`, in every round."""
+        return ()
+
+    def load_best(self, weights: Arrays) -> None:
+        """Go back to the weights that validated best."""
+        self.load_weights(weights)
+
+    def calibrate(self, validate: Callable[[], float]) -> dict[str, float]:
+        """Make any last choices by their validation score. Returns them, for the result."""
+        return {}
+
+    # State
+
+    def weights(self) -> Arrays:
+        own = ((name, tensor) for name, tensor in self.state_dict().items() if not name.startswith(self.frozen))
+        return {name: tensor.cpu().numpy().copy() for name, tensor in own}
+
+    def load_weights(self, weights: Arrays) -> None:
+        frozen = {name: tensor for name, tensor in self.state_dict().items() if name.startswith(self.frozen)}
+        self.load_state_dict(frozen | {name: torch.from_numpy(array) for name, array in weights.items()})
+
+    def state(self) -> State:
+        return State(self.weights())
+
+    def restore(self, state: State) -> None:
+        self.load_weights(state.arrays)
+
+    # Use
+
+    def explain(self, features: Tensor, predictions: Sequence[str]) -> list[Explanation]:
+        """For one prediction about each image."""
+        return [Explanation() for _ in predictions]
+
+    def rank_answers(self, features: Tensor, questions: Sequence[str], top: int) -> list[dict[str, float]]:
+        """For each image in turn and each question, the likeliest answers and their probabilities."""
+        asked = [Sample(0, "", (), question) for question in questions]
+        return [{answer: 1.0} for answer in self.predict(features, [asked] * len(features))]
+
+    def doubts(self, question: str) -> list[str]:
+        """Why an answer to this question would mean little."""
+        return []
+
+    def look(self, picture: Image, features: Tensor, said: Sample) -> Image:
+        """The picture, darkened wherever it gave `said` no support."""
+        raise FedaimError("This kind of model cannot show where it looked.")
+
+
+@dataclass(frozen=True)
+class Stage:
+    """More rounds after the federation's, at home. Its model is kept only if it validates better."""
+
+    name: str
+    rounds: int
+    rate: float  # a multiple of the learning rate
+    loss: Loss
+
+
+@dataclass(frozen=True)
+class Arm:
+    """An arm of a comparison in which each site trains alone, with other model settings."""
+
+    changes: Mapping[str, Any]
+    is_ablation: bool = False  # trained only when asked for
+
+
+class Family(ABC):
+    arms: ClassVar[Mapping[str, Arm]] = {}
+
+    def extractor(self, plan: Plan, member: Member) -> FeatureSettings:
+        return plan.features
+
+    def check(self, member: Member, features: Features) -> None:  # noqa: B027
+        """Raise on whatever can be known to fail before the features are extracted."""
+
+    @abstractmethod
+    def build(self, plan: Plan, member: Member, train: Batches, facts: FeatureFacts) -> LocalModel:
+        """An untrained model. The start of its own parts may be sent, so it must not depend on `train`."""
+
+    @abstractmethod
+    def rebuild(self, description: Mapping[str, Any], source: str) -> LocalModel:
+        """`source` names the file, for errors."""
+
+    def last_stage(self, plan: Plan, model: LocalModel, train: Batches) -> Stage | None:
+        return None

@@ -1,0 +1,49 @@
+"""What follows the last round: the last stage, the final model and its test result."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+from fedaim.eval.captions import usual_metrics
+from fedaim.eval.predictions import score, write_predictions
+from fedaim.eval.results import ClientResult
+from fedaim.eval.scores import SLOW_METRICS
+from fedaim.features.batches import Batches
+from fedaim.models.folder import save_model
+from fedaim.settings.base import SPLITS
+from fedaim.storage.run_folder import RunFolder
+from fedaim.training.examples import examples
+from fedaim.training.last_stage import train_last_stage
+from fedaim.training.learner import Learner
+
+
+def finish(learner: Learner, train: Batches, folder: RunFolder, notes: Sequence[str] = ()) -> ClientResult:
+    """Save the final model, then its test predictions, and only then score them."""
+    member, model, dataset, choice = learner.member, learner.model, learner.dataset, learner.choice
+    stage_rounds, stage_notes = train_last_stage(learner, train, folder)
+    choice.load_best()
+    calibration = model.calibrate(choice.validation_score)
+    out = folder.model(member.name)
+    save_model(out, model, member, learner.features.settings, learner.features.cache.extractor.key)
+    test = learner.batches("test")
+    predictions = model.predict_all(test)
+    write_predictions(out / "predictions.json", member.task, test.samples, predictions)
+    metrics = [metric for metric in usual_metrics() if learner.plan.meteor or metric not in SLOW_METRICS]
+    scores = score(member.task, test.samples, predictions, metrics)
+    each = iter(scores.each)
+    result = ClientResult(
+        name=member.name,
+        task=member.task,
+        decoder=member.decoder,
+        images={split: len(dataset.images(split)) for split in SPLITS},
+        test=scores.values,
+        rounds=choice.rounds,
+        self_critical=stage_rounds,
+        best_round=choice.best_round,
+        predictor_weight=calibration.get("predictor_weight"),
+        notes=[*scores.notes, *model.notes, *stage_notes, *notes],
+        skipped=[f"{skip.item} {skip.reason}" for skip in dataset.skipped],
+        examples=examples(model, dataset, test),
+        by_image=[(sum(islice(each, len(group))), len(group)) for group in test.groups] if scores.each else [],
+    )
+    result.save(folder.result(member.name))
+    return result
