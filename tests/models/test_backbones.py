@@ -29,13 +29,17 @@ CONFIGS = {
 IMAGES = [Image.effect_noise((70, 40), 60).convert("RGB"), Image.new("RGB", (20, 90), "red")]
 
 
+def save_tokenizer(folder):
+    tokenizer = Tokenizer(models.WordLevel({word: i for i, word in enumerate(["<p>", *concept_words()])}, "<p>"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="<p>").save_pretrained(folder)
+
+
 def save_backbone(folder, kind, seed=0):
     torch.manual_seed(seed)
     transformers.AutoModel.from_config(transformers.AutoConfig.for_model(kind, **CONFIGS[kind])).save_pretrained(folder)
     transformers.SiglipImageProcessor(size={"height": 48, "width": 48}).save_pretrained(folder)
-    tokenizer = Tokenizer(models.WordLevel({word: i for i, word in enumerate(["<p>", *concept_words()])}, "<p>"))
-    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="<p>").save_pretrained(folder)
+    save_tokenizer(folder)
     return FeatureSettings(backbone=str(folder))
 
 

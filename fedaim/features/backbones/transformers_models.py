@@ -7,36 +7,53 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL.Image import Image
+from PIL.Image import Image, Resampling
 from torch import Tensor
 
+from fedaim.errors import FedaimError
 from fedaim.features.backbones.base import Backbone
 from fedaim.features.pretrained import Pretrained
 from fedaim.machine.terminal import in_batches
 
 PROMPT = "a photo of {}"
+# By `model_type`. Others order their output, or read text, in ways of their own, and would be misread in silence.
+WITH_TEXT_SIDE = ("chinese_clip", "clip", "metaclip_2", "siglip")
+VISION_ONLY = tuple(
+    """aimv2_vision_model beit bit clip_vision_model convnext convnextv2 data2vec-vision deit dinov2
+    dinov2_with_registers dinov3_convnext dinov3_vit efficientnet focalnet hiera ijepa levit mobilenet_v1 mobilenet_v2
+    mobilevit mobilevitv2 poolformer pvt regnet resnet segformer siglip_vision_model swiftformer swin swinv2
+    timm_wrapper vit vit_mae vit_msn""".split()
+)
+_ONCE_MISREAD = ("chinese_clip", "vit_mae")  # what release 0.2.0 cached for these must not be used
 
 
 class TransformersBackbone(Backbone):
     def __init__(self, source: Pretrained, grid: int) -> None:
-        super().__init__(source.key, grid)
-        self.source, self.has_text_side = source, "text_config" in source.config
+        # timm's own config.json has no model_type.
+        self.kind = source.config.get("model_type", "timm_wrapper" if "pretrained_cfg" in source.config else None)
+        if self.kind not in WITH_TEXT_SIDE + VISION_ONLY:
+            raise FedaimError(
+                f"features.backbone: '{source.name}' has the architecture {self.kind}, which fedaim cannot read. "
+                f"Choose one of: detr, {', '.join(sorted(WITH_TEXT_SIDE + VISION_ONLY))}."
+            )
+        super().__init__(f"{source.key}-v2" if self.kind in _ONCE_MISREAD else source.key, grid)
+        self.source, self.has_text_side = source, self.kind in WITH_TEXT_SIDE
 
     @cached_property
     def model(self) -> Any:
-        return self.source.load_model("AutoModel").to(self.device)
+        options = {"mask_ratio": 0.0} if self.kind == "vit_mae" else {}
+        return self.source.load_model("AutoModel", **options).to(self.device)
 
     @cached_property
     def processor(self) -> Any:
         return self.source.load("AutoImageProcessor")
 
     def features(self, images: Sequence[Image]) -> Tensor:
-        # Squash rather than crop: a crop would lose what captions mention.
-        size = getattr(self.processor, "crop_size", None) or self.processor.size
-        side = size.get("height") or size.get("shortest_edge")
-        squashed = [image.resize((side, side), self.processor.resample) for image in images]
-        inputs = self.processor(squashed, do_resize=False, do_center_crop=False, return_tensors="pt")
-        pixels = inputs["pixel_values"].to(self.device)
+        pixels = self._pixels(images).to(self.device)
+        if self.kind == "vit_mae":  # it sorts the patches by `noise`, which is random unless given
+            in_order = torch.arange(self.model.embeddings.patch_embeddings.num_patches, device=self.device)
+            output = self.model(pixel_values=pixels, noise=in_order.float().expand(len(pixels), -1))
+            return self.pool(_as_map(output.last_hidden_state))
         if not self.has_text_side:
             return self.pool(_as_map(self.model(pixel_values=pixels).last_hidden_state))
         tower = self.model.vision_model
@@ -48,6 +65,20 @@ class TransformersBackbone(Backbone):
             whole, patches = output.pooler_output, output.last_hidden_state
         return torch.cat([whole[:, None], self.pool(_as_map(patches))[:, 1:]], dim=1)
 
+    def _pixels(self, images: Sequence[Image]) -> Tensor:
+        """Squashed rather than cropped: a crop would lose what captions mention."""
+        if self.kind == "timm_wrapper":
+            from timm.data import resolve_data_config
+
+            recipe = resolve_data_config(pretrained_cfg=self.source.config["pretrained_cfg"])
+            side = recipe["input_size"][-1]
+            squashed = np.stack([image.resize((side, side), Resampling.BICUBIC) for image in images])
+            return ((torch.from_numpy(squashed) / 255 - Tensor(recipe["mean"])) / Tensor(recipe["std"])).movedim(-1, 1)
+        size = getattr(self.processor, "crop_size", None) or self.processor.size
+        side = size.get("height") or size.get("shortest_edge")
+        resized = [image.resize((side, side), self.processor.resample) for image in images]
+        return self.processor(resized, do_resize=False, do_center_crop=False, return_tensors="pt")["pixel_values"]
+
     @torch.no_grad()
     def embed_words(self, words: Sequence[str]) -> np.ndarray:
         tokenizer = self.source.load("AutoTokenizer")
@@ -56,15 +87,21 @@ class TransformersBackbone(Backbone):
         vectors = []
         for batch in in_batches(words, 4 * self.batch_size, "Embedding concept words"):
             prompts = [PROMPT.format(word) for word in batch]
-            ids = tokenizer(prompts, padding="max_length", max_length=length, truncation=True)["input_ids"]
-            output = self.model.get_text_features(input_ids=torch.tensor(ids, device=self.device))
+            if self.kind == "chinese_clip":  # BERT reads in both directions, so it must be told what is padding
+                given = tokenizer(prompts, padding=True, max_length=length, truncation=True)
+                names = ["input_ids", "attention_mask"]
+            else:
+                given = tokenizer(prompts, padding="max_length", max_length=length, truncation=True)
+                names = ["input_ids"]
+            inputs = {name: torch.tensor(given[name], device=self.device) for name in names}
+            output = self.model.get_text_features(**inputs)
             vectors.append(output.pooler_output.cpu())
         return torch.cat(vectors).numpy()
 
 
 def _as_map(hidden: Tensor) -> Tensor:
     """(B, class and register tokens + side * side, C) > (B, C, side, side)"""
-    if hidden.ndim == 4:
-        return hidden
+    if hidden.ndim == 4:  # the image is square; some of timm's models put the channels last
+        return hidden if hidden.shape[2] == hidden.shape[3] else hidden.movedim(-1, 1)
     side = math.isqrt(hidden.shape[1])
     return hidden[:, -side * side :].mT.unflatten(2, (side, side))
