@@ -4,6 +4,7 @@ Flower serves its Control API, which has no authentication, on the nodes' port, 
 sender in what it pushes. This passes only the Fleet calls that a site needs, and only in the site's own name.
 """
 
+import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -32,7 +33,8 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
         if (request.method, scope["path"]) == ("GET", ABOUT):
-            return await JSONResponse(self._about(request.query_params.get("key", "")))(scope, receive, send)
+            about = {**self._about(request.query_params.get("key", "")), "time": time.time()}
+            return await JSONResponse(about)(scope, receive, send)
         if request.method != "POST" or scope["path"] not in _PATHS:
             return await Response(status_code=404)(scope, receive, send)
         body = bytearray()

@@ -40,7 +40,7 @@ def superlink(kit: Kit, host: str, port: int) -> Iterator[tuple[LinkGrid, dict[s
             log_level="critical",
             server_header=False,
             timeout_graceful_shutdown=2,
-            timeout_keep_alive=30,
+            timeout_keep_alive=300,  # it runs from when a response is queued, and a slow line takes minutes over one
         )
         config.load()
     except OSError as error:

@@ -6,8 +6,8 @@ it never asks for a bundle, starts no process and listens on no port.
 
 import hashlib
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import httpx
@@ -22,30 +22,28 @@ from flwr.proto.node_pb2 import Node
 from flwr.supercore.inflatable import inflatable_object as objects
 from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
-from flwr.supernode.fleet_http_client import FleetHttpClient
-from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 from fedaim.federation.protocol import MAX_UPDATE_BYTES
 from fedaim.launch.deploy.kits import Kit
+from fedaim.launch.flower.fleet import FAREWELL_SECONDS, Fleet
 from fedaim.launch.flower.grid import name_message
 from fedaim.launch.flower.packing import pack, unpack
 
 # The server takes a node to be gone after twice the interval that the node states.
 HEARTBEAT_SECONDS = HEARTBEAT_MIN_INTERVAL / 3
+# Stated during a transfer: on a slow line, a heartbeat queues behind it.
+BUSY_INTERVAL = 45
 
 
 class SuperNode:
     """Its methods raise httpx.HTTPError when the server is out of reach; `connect` then starts afresh."""
 
     def __init__(self, kit: Kit, on_heartbeat: Callable[[], None] = lambda: None) -> None:
-        key = kit.private_key()
-        self._public_key, self._on_heartbeat = public_key_to_bytes(key.public_key()), on_heartbeat
-        signer = NodeAuthHttpInterceptor(key, key.public_key())
-        self.fleet = FleetHttpClient(f"https://{kit.address}", interceptors=[signer], verify=kit.trust(), timeout=15)
-        self.fleet._client.follow_redirects = False  # the server must not point a site at other hosts
+        self._public_key, self._on_heartbeat = public_key_to_bytes(kit.private_key().public_key()), on_heartbeat
+        self.fleet = Fleet(kit)
         self.node: Node | None = None
         self._closed, self._session = threading.Event(), threading.Lock()
-        self._is_active = False
+        self._is_active, self._interval = False, HEARTBEAT_MIN_INTERVAL
         threading.Thread(target=self._beat, daemon=True).start()
 
     def connect(self) -> None:
@@ -62,8 +60,10 @@ class SuperNode:
     def close(self) -> None:
         if not self._closed.is_set():
             self._closed.set()
-            with self._session:
-                self._deactivate()
+            # A heartbeat that arrived after the farewell would count as a return. One that hangs is not waited for.
+            if self._session.acquire(timeout=FAREWELL_SECONDS):
+                self._session.release()
+            self._deactivate()
 
     def _deactivate(self) -> None:
         self._is_active = False
@@ -74,15 +74,27 @@ class SuperNode:
     def _beat(self) -> None:
         while not self._closed.wait(HEARTBEAT_SECONDS):
             with self._session, suppress(httpx.HTTPError, OSError, ValueError):
-                if self._is_active:
-                    beat = SendNodeHeartbeatRequest(node=self.node, heartbeat_interval=HEARTBEAT_MIN_INTERVAL)
+                if self._is_active and not self._closed.is_set():
+                    beat = SendNodeHeartbeatRequest(node=self.node, heartbeat_interval=self._interval)
                     self.fleet.SendNodeHeartbeat(beat)
                     self._on_heartbeat()
+
+    @contextmanager
+    def _transferring(self) -> Iterator[None]:
+        self._interval = BUSY_INTERVAL
+        try:
+            yield
+        finally:
+            self._interval = HEARTBEAT_MIN_INTERVAL
 
     def receive(self) -> Message | None:
         response = self.fleet.PullMessages(fleet.PullMessagesRequest(node=self.node))
         if not response.messages_list:
             return None
+        with self._transferring():
+            return self._download(response)
+
+    def _download(self, response: fleet.PullMessagesResponse) -> Message | None:
         envelope, tree = message_from_proto(response.messages_list[0]).metadata, response.message_object_trees[0]
         place: dict[str, Any] = {"node": self.node, "run_id": envelope.run_id}
         contents: dict[str, bytes] = {}
@@ -110,7 +122,7 @@ class SuperNode:
         if reply.has_content():
             reply.content = pack(reply.content)
         name_message(reply, reply.object_id)
-        with objects.no_object_id_recompute():
+        with objects.no_object_id_recompute(), self._transferring():
             nested, tree = objects.get_all_nested_objects(reply), objects.get_object_tree(reply)
             envelope = message_to_proto(remove_content_from_message(reply))
             push = fleet.PushMessagesRequest(node=self.node, messages_list=[envelope], message_object_trees=[tree])
