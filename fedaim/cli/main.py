@@ -2,6 +2,7 @@
 
 import io
 import logging
+import signal
 import sys
 from collections.abc import Callable
 from importlib.metadata import version
@@ -12,6 +13,8 @@ import typer
 from fedaim.cli import data, deployment, models, scoring, training
 from fedaim.cli.console import say, tell
 from fedaim.errors import FedaimError
+from fedaim.machine.caches import house_libraries
+from fedaim.machine.memory import out_of_memory
 from fedaim.machine.terminal import log
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -52,14 +55,26 @@ def main() -> None:
     log.setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may not have every script
+    house_libraries()
+    # Stopped by a service manager, a command winds down as after Ctrl-C: a site signs off, and drafts are removed.
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app(prog_name="fedaim")
-    except FedaimError as error:
-        tell(f"Error: {error}", "red")
+    except Exception as error:
+        if (message := _for_the_user(error)) is None:
+            raise
+        tell(f"Error: {message}", "red")
         sys.exit(1)
-    except OSError as error:
-        tell(f"Error: {error.filename or 'fedaim'}: {error.strerror or error}.", "red")
-        sys.exit(1)
-    except MemoryError:
-        tell("Error: out of memory. Lower training.batch_size, or use `limit` or smaller files.", "red")
-        sys.exit(1)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _for_the_user(error: Exception) -> str | None:
+    """None for a fault in fedaim itself, which keeps its traceback."""
+    if isinstance(error, FedaimError):
+        return str(error)
+    if advice := out_of_memory(error):
+        return advice
+    if isinstance(error, OSError):
+        return f"{error.filename or 'fedaim'}: {error.strerror or error}."
+    return None

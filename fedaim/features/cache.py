@@ -15,8 +15,9 @@ from PIL.Image import Image
 
 from fedaim.data.images import load_image
 from fedaim.data.samples import Dataset
+from fedaim.machine.caches import cache_folder, check_writable
 from fedaim.machine.terminal import in_batches
-from fedaim.storage.files import cache_folder, write_atomically
+from fedaim.storage.files import write_atomically
 from fedaim.storage.formats import FEATURE_CACHE
 
 
@@ -51,6 +52,7 @@ class FeatureStore:
         return next((np.load(path, mmap_mode="r").shape[-1] for path in some), None)
 
     def put(self, digest: str, features: np.ndarray) -> None:
+        check_writable(self.path(digest).parent)
         buffer = io.BytesIO()
         np.save(buffer, features.astype(np.float16))
         write_atomically(self.path(digest), buffer.getvalue())

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from fnmatch import fnmatch
 from pathlib import Path
 
+from fedaim.machine.caches import cache_folder, check_writable
 from fedaim.machine.terminal import log
-from fedaim.storage.files import cache_folder
 
 # The models that fedaim's defaults and docs name. Their names mean these commits, wherever their `main` moves.
 PINNED = {
@@ -48,10 +48,15 @@ def default_revision(repository: str) -> str:
 
 def snapshot(repository: str, revision: str) -> Path:
     """The cache's folder for a revision, named by its commit. A branch stays where the cache last saw it."""
-    from huggingface_hub import hf_hub_download
+    return (_cached_config(repository, revision) or _download_file(repository, revision, "config.json")).parent
 
-    cached = _cached_config(repository, revision)
-    return (cached or Path(hf_hub_download(repository, "config.json", revision=revision))).parent
+
+def _download_file(repository: str, revision: str, file: str) -> Path:
+    from huggingface_hub import constants, hf_hub_download
+
+    folder = Path(constants.HF_HUB_CACHE)
+    check_writable(folder, "FEDAIM_CACHE" if folder.is_relative_to(cache_folder().absolute()) else "HF_HOME")
+    return Path(hf_hub_download(repository, file, revision=revision))
 
 
 def _cached_config(repository: str, revision: str) -> Path | None:
@@ -69,7 +74,7 @@ def is_wanted(file: str) -> bool:
 
 def download(repository: str, commit: str, weights: bool) -> None:
     """Add to `snapshot`'s folder what it lacks."""
-    from huggingface_hub import hf_hub_download, list_repo_files
+    from huggingface_hub import list_repo_files
 
     files = [file for file in list_repo_files(repository, revision=commit) if is_wanted(file)]
     if weights:
@@ -77,7 +82,7 @@ def download(repository: str, commit: str, weights: bool) -> None:
     else:
         files = [file for file in files if ".safetensors" not in file]
     for file in sorted(files, key=lambda file: _matches(file, TOKENIZER + IMAGE_PROCESSOR + WEIGHTS)):
-        hf_hub_download(repository, file, revision=commit)
+        _download_file(repository, commit, file)
 
 
 def _matches(file: str, patterns: Sequence[str]) -> bool:

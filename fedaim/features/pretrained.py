@@ -14,6 +14,7 @@ from typing import Any
 from fedaim.errors import FedaimError
 from fedaim.features import hub
 from fedaim.features.model_folders import carry, check_carried, find_carried
+from fedaim.machine.memory import out_of_memory
 
 _PARTS = {"tokenizer": hub.TOKENIZER, "image processor": hub.IMAGE_PROCESSOR, "safetensors weights": hub.WEIGHTS}
 
@@ -65,9 +66,9 @@ class Pretrained:
     def _loading(self) -> Iterator[None]:
         try:
             yield
-        except (FedaimError, MemoryError):
-            raise
         except Exception as error:  # the hub's client, safetensors and tokenizers each raise their own kinds
+            if isinstance(error, FedaimError) or out_of_memory(error):
+                raise
             cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
             fix = (
                 "Name a folder that holds the whole model as safetensors."

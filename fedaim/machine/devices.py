@@ -1,10 +1,51 @@
 """Picks the device and its arithmetic."""
 
+import os
+import re
+from functools import cache
+
 import torch
+
+from fedaim.errors import FedaimError
+from fedaim.machine.terminal import log
 
 
 def pick_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """FEDAIM_DEVICE is auto, cpu, cuda or cuda:N. It is no part of the settings: each machine has its own."""
+    return _device_named(os.environ.get("FEDAIM_DEVICE", "").strip().lower() or "auto")
+
+
+@cache
+def _device_named(name: str) -> torch.device:
+    if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9][0-9]?))?", name):
+        raise FedaimError(f"FEDAIM_DEVICE: '{name}' is not a device. Choose from: auto, cpu, cuda, cuda:N.")
+    if name == "cpu" or (name == "auto" and not torch.cuda.device_count()):
+        return torch.device("cpu")
+    device = torch.device("cuda" if name == "auto" else name)
+    if (fault := _fault_of(device)) is None:
+        return device
+    fix = "Install a build of torch that suits the GPU and its driver, or set FEDAIM_DEVICE=cpu."
+    if name != "auto":
+        raise FedaimError(f"FEDAIM_DEVICE: {name} cannot be used ({fault}). {fix}")
+    log.warning("The GPU cannot be used (%s), so this runs on the CPU. %s", fault, fix)
+    return torch.device("cpu")
+
+
+def _fault_of(device: torch.device) -> str | None:
+    """torch calls a GPU available even if it holds no code for it. Only running something tells."""
+    if (device.index or 0) >= (count := torch.cuda.device_count()):
+        return f"torch {torch.__version__} finds {count} GPU{'' if count == 1 else 's'}"
+    try:
+        _compute_on(device)
+    except RuntimeError as error:
+        return str(error).strip().partition("\n")[0]
+    return None
+
+
+def _compute_on(device: torch.device) -> None:
+    if device.index is not None:
+        torch.cuda.set_device(device)
+    torch.ones(2, device=device).sum().item()
 
 
 def autocast(device: torch.device) -> torch.autocast:

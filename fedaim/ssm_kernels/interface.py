@@ -1,8 +1,8 @@
 """The public function: it checks its arguments and picks a back end."""
 
 import math
+import warnings
 from collections.abc import Sequence
-from importlib.util import find_spec
 
 import torch
 from torch import Tensor
@@ -10,8 +10,9 @@ from torch import Tensor
 from fedaim.ssm_kernels import operators
 from fedaim.ssm_kernels.order import scan_order
 from fedaim.ssm_kernels.reference import reference_scan
+from fedaim.ssm_kernels.triton_scan.requirements import what_triton_lacks
 
-_FAST_DEVICES = ("cpu", "cuda") if find_spec("triton") else ("cpu",)
+_TRITON_LACKS = what_triton_lacks()
 _TYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
 
@@ -51,7 +52,7 @@ def selective_scan_fn(
         groups = math.lcm(B.shape[1], C.shape[1])
         B, C = (matrix.repeat_interleave(groups // matrix.shape[1], dim=1) for matrix in (B, C))
     given = [tensor for tensor in (u, delta, A, B, C, D, z, delta_bias) if tensor is not None]
-    if u.device.type in _FAST_DEVICES and all(tensor.dtype != torch.float64 for tensor in given):
+    if _has_kernel(u.device) and all(tensor.dtype != torch.float64 for tensor in given):
         needs_backward = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in given)
         y, state, _ = operators.scan(
             u, delta, A, B, C, D, z, delta_bias, delta_softplus, sizes, axis, reverse, needs_backward
@@ -60,6 +61,12 @@ def selective_scan_fn(
         order = scan_order(tuple(sizes), axis, reverse, torch.device("cpu"))
         y, state = reference_scan(u, delta, A, B, C, D, z, delta_bias, delta_softplus, order)
     return (y, state) if return_last_state else y
+
+
+def _has_kernel(device: torch.device) -> bool:
+    if device.type == "cuda" and _TRITON_LACKS and not torch.compiler.is_compiling():
+        warnings.warn(f"The scan runs as a plain loop, many times slower. Install {_TRITON_LACKS}.", stacklevel=1)
+    return device.type == "cpu" or (device.type == "cuda" and not _TRITON_LACKS)
 
 
 def _grouped(matrix: Tensor, u: Tensor) -> Tensor:
