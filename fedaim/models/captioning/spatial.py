@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from fedaim.aimnet.dropout import Dropout
+from fedaim.machine.recurrent import LSTM
 from fedaim.models.captioning.beam_search import State
 from fedaim.settings.model import ModelSettings
 
@@ -31,7 +32,7 @@ class AttendingLstm(nn.Module):
         super().__init__()
         width = settings.width
         self.summary = nn.Sequential(nn.Linear(width, width), nn.ReLU())
-        self.lstm = nn.LSTM(2 * width, width, batch_first=True)
+        self.lstm = LSTM(2 * width, width, batch_first=True)
         self.state_norm = nn.LayerNorm(width)
         self.attention = RegionAttention(width)
         self.dropout = Dropout(settings.dropout)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from fedaim.aimnet.blocks import zeroed
+from fedaim.machine.recurrent import GRU
 from fedaim.models.vqa.counting import MOST, Counter
 from fedaim.models.vqa.layers import answer_dropout, last_states, output_layer, relu_layer
 from fedaim.settings.model import ModelSettings
@@ -17,7 +18,7 @@ class BanDecoder(nn.Module):
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
         width = settings.width
-        self.gru, self.word_norm = nn.GRU(width, width, batch_first=True), nn.LayerNorm(width)
+        self.gru, self.word_norm = GRU(width, width, batch_first=True), nn.LayerNorm(width)
         self.region_key, self.word_key = relu_layer(width), relu_layer(width)
         self.relevance = nn.Parameter(torch.randn(GLIMPSES, 1, width) * width**-0.5)
         self.region_values = nn.ModuleList(relu_layer(width) for _ in range(GLIMPSES))

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from fedaim.machine.recurrent import GRU
 from fedaim.models.vqa.layers import answer_dropout, last_states, output_layer, relu_layer
 from fedaim.settings.model import ModelSettings
 
@@ -13,7 +14,7 @@ class ButdDecoder(nn.Module):
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
         width = settings.width
-        self.gru = nn.GRU(width, width, batch_first=True)
+        self.gru = GRU(width, width, batch_first=True)
         self.question_norm = nn.LayerNorm(width)
         self.region_key, self.question_key = relu_layer(width), relu_layer(width)
         self.relevance = nn.Parameter(torch.randn(width) * width**-0.5)
