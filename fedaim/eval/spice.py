@@ -14,7 +14,8 @@ import pycocoevalcap.spice
 
 from fedaim.errors import FedaimError
 from fedaim.eval.java import JavaFailure, run_java
-from fedaim.storage.files import cache_folder, write_atomically
+from fedaim.machine.caches import cache_folder
+from fedaim.storage.files import write_atomically
 
 JARS = ("stanford-corenlp-3.6.0.jar", "stanford-corenlp-3.6.0-models.jar")
 ARCHIVE = "https://nlp.stanford.edu/software/stanford-corenlp-full-2015-12-09.zip"

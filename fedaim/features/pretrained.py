@@ -127,6 +127,11 @@ class Pretrained:
             self._require(*parts)
             return loader(str(self.folder), local_files_only=True, trust_remote_code=False, **options)
 
+    def try_out(self) -> None:
+        """Raise now what loading a model of text would raise later."""
+        self.load("AutoTokenizer")
+        self.load_model()
+
     def copy_to(self, models: Path) -> Path:
         """Put the whole model in a folder of carried models, and return its own folder there.
 

@@ -1,10 +1,13 @@
 """From a client's settings to its family, its features and its untrained model."""
 
 import pkgutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from fedaim.errors import FedaimError
+from fedaim.features.backbones import Backbone, open_backbone
 from fedaim.features.batches import Batches
 from fedaim.features.extraction import FeatureFacts, Features
+from fedaim.features.pretrained import Pretrained
 from fedaim.models.catalog import Decoder
 from fedaim.models.seam import Family, LocalModel
 from fedaim.settings.member import Member
@@ -26,8 +29,35 @@ def open_features(plan: Plan, members: Iterable[Member]) -> dict[str, Features]:
         if (settings := family.extractor(plan, member)) not in opened:
             opened[settings] = Features(settings)
         family.check(member, opened[settings])
+        if member.entry.on_aimnet:
+            _check_encoder(plan, opened[settings])
         found[member.name] = opened[settings]
     return found
+
+
+def _check_encoder(plan: Plan, features: Features) -> None:
+    if plan.model.encoder == "mamba-nd" and features.backbone.labels is not None and not plan.model.encoder_on_regions:
+        raise FedaimError(
+            f"model.encoder: Mamba-ND scans the rows and columns of a grid, and {features.settings.backbone} gives "
+            "regions in order of confidence. Remove the encoder, or choose a backbone that gives a grid."
+        )
+
+
+def pretrained_models(plan: Plan, members: Sequence[Member]) -> list[Backbone | Pretrained]:
+    """All that these clients load from the hub or from a folder, each once. No decoder of a user's is imported."""
+    backbones = map(open_backbone, dict.fromkeys(family_of(member.entry).extractor(plan, member) for member in members))
+    others = [source for member in members for source in family_of(member.entry).pretrained(plan, member)]
+    needed: list[Backbone | Pretrained] = [*(backbone for backbone in backbones if backbone.source), *others]
+    return list({model.key: model for model in needed}.values())
+
+
+def try_loading(plan: Plan, members: Sequence[Member]) -> list[str]:
+    """Raise on a decoder or a pretrained model that a run could not load. Returns the pretrained models' keys."""
+    open_features(plan, members)
+    models = pretrained_models(plan, members)
+    for model in models:
+        model.try_out()
+    return [model.key for model in models]
 
 
 def new_model(plan: Plan, member: Member, train: Batches, facts: FeatureFacts) -> LocalModel:

@@ -29,6 +29,9 @@ class PaperFamily(Family):
         "integrating": Arm({"aligning": False, "integrating": True}, is_ablation=True),
     }
 
+    def pretrained(self, plan: Plan, member: Member) -> list[Pretrained]:
+        return [Pretrained(member.language_model, "language_model")] if member.language_model else []
+
     def check(self, member: Member, features: Features) -> None:
         decoder_class(member.decoder, member.task)
         if member.language_model:

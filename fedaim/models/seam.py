@@ -20,6 +20,7 @@ from fedaim.errors import FedaimError
 from fedaim.eval.results import Pointer
 from fedaim.features.batches import Batches, Groups
 from fedaim.features.extraction import FeatureFacts, Features
+from fedaim.features.pretrained import Pretrained
 from fedaim.machine.devices import autocast
 from fedaim.settings.base import Task
 from fedaim.settings.member import Member
@@ -164,6 +165,10 @@ class Family(ABC):
 
     def extractor(self, plan: Plan, member: Member) -> FeatureSettings:
         return plan.features
+
+    def pretrained(self, plan: Plan, member: Member) -> list[Pretrained]:
+        """The pretrained models that `build` loads, besides the extractor's."""
+        return []
 
     def check(self, member: Member, features: Features) -> None:  # noqa: B027
         """Raise on whatever can be known to fail before the features are extracted."""

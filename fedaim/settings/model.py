@@ -8,7 +8,7 @@ from pydantic import (
     model_validator,
 )
 
-from fedaim.settings.base import AnyCase, Location, ModelName, Settings
+from fedaim.settings.base import AnyCase, Earlier, Location, ModelName, Settings
 from fedaim.settings.scan_orders import parse_order
 
 REGION_GRID = 6
@@ -39,6 +39,7 @@ class ModelSettings(Settings):
     encoder: Annotated[Literal["none", "mamba-nd"], AnyCase] = "none"
     encoder_depth: int = Field(default=4, ge=1, le=64)
     encoder_order: str = "W+W-H+H-"
+    encoder_on_regions: Annotated[bool, Earlier(True)] = False
 
     @classmethod
     def _with_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:

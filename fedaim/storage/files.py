@@ -6,15 +6,9 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from platformdirs import user_cache_path
-
 from fedaim.errors import FedaimError
 
 DRAFTS = ".*.fedaim-draft"
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("FEDAIM_CACHE") or user_cache_path("fedaim"))
 
 
 def write_atomically(path: Path, content: bytes | str, *, mode: int = 0o666, sync: bool = True) -> None:

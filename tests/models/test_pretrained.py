@@ -20,6 +20,7 @@ from fedaim.features.pretrained import Pretrained
 from fedaim.settings.model import FeatureSettings
 from tests.models.test_backbones import IMAGES, save_backbone
 from tests.proxy import name_proxy, running_proxy
+from tests.support import TINY, as_flags
 
 NAME, OLD, NEW = "lab/eyes", "a" * 40, "b" * 40
 
@@ -144,6 +145,22 @@ def test_a_carried_folder_gives_the_same_key_and_features_with_no_network_or_cac
     (copy / "model.safetensors").write_bytes(weights[:-8] + b"\1" * 8)
     with pytest.raises(FedaimError, match=r"model\.safetensors: is missing or damaged"):
         features(NAME)
+
+
+def test_one_command_prepares_what_a_site_with_no_internet_needs(cli, cut_off, federation, tmp_path, monkeypatch):
+    kit, flags = tmp_path / "kits/sites/site-a", as_flags({"features.backbone": NAME})
+    assert cli("provision", federation, "--address", "127.0.0.1:1", "--out", tmp_path / "kits", *flags).code == 0
+    assert "FEDAIM_MODELS" in cli("fetch-models", kit, "--out", tmp_path / "models").out
+    assert "no pretrained model" in cli("fetch-models", federation, "--out", tmp_path / "none").out
+    shutil.rmtree(tmp_path / "hub")
+    proxy = cut_off()
+    check = ("client", kit, "--data", federation.parent / "site-a/site.toml", "--out", tmp_path / "site", "--check")
+    assert "Error: models: " in cli(*check).err
+    monkeypatch.setenv("FEDAIM_MODELS", str(tmp_path / "models"))
+    assert "Error: models: " not in cli(*check).err
+    proxy.asked.clear()
+    assert cli("run", federation, "--out", tmp_path / "run", *flags, *as_flags({**TINY, "rounds": 1})).code == 0
+    assert proxy.asked == []
 
 
 def test_published_torchvision_weights_are_carried_too(tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL.Image import Image
+from PIL.Image import Image, new
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -53,6 +53,13 @@ class Backbone(ABC):
     def embed_words(self, words: Sequence[str]) -> np.ndarray:
         """(words, width), in the space of the whole-image vector. Needs `has_text_side`."""
         raise NotImplementedError
+
+    def try_out(self) -> None:
+        """Raise now what loading it would raise later."""
+        self.extract([new("RGB", (64, 64))])
+        if self.has_text_side:
+            self.embed_words(["word"])
+        self.unload()
 
     def copy_to(self, models: Path) -> Path | None:
         """Put its weights in a folder of carried models, and return their own folder there."""

@@ -1,7 +1,7 @@
 """Asks a server about itself, and says what to do when a site cannot work with it."""
 
 import ssl
-from datetime import UTC, datetime
+import time
 from email.utils import parsedate_to_datetime
 from typing import Any
 
@@ -10,9 +10,9 @@ import httpx
 from fedaim.errors import FedaimError
 from fedaim.launch.deploy.certificates import public_bytes
 from fedaim.launch.deploy.kits import AUTHORITY, Kit, about_this_party, key_id
+from fedaim.launch.flower.fleet import MAX_SECONDS_AHEAD, MAX_SECONDS_BEHIND
 from fedaim.launch.flower.gate import ABOUT
-
-MAX_CLOCK_SECONDS = 10  # Flower refuses signatures with a time much further off
+from fedaim.launch.flower.route import route_to
 
 
 class Unreachable(FedaimError):
@@ -20,12 +20,19 @@ class Unreachable(FedaimError):
 
 
 def ask_about(kit: Kit) -> dict[str, Any]:
-    key = key_id(public_bytes(kit.private_key()))
+    """What the server says, and as "clock" the seconds that this machine is surely ahead of it, or behind."""
+    key, route = key_id(public_bytes(kit.private_key())), route_to(kit.address)
     try:
-        response = httpx.get(f"https://{kit.address}{ABOUT}", params={"key": key}, verify=kit.trust(), timeout=10)
-        skew = datetime.now(UTC) - parsedate_to_datetime(response.raise_for_status().headers["date"])
-        return {**response.json(), "clock": skew.total_seconds()}
+        with route.client(kit.trust()) as client:
+            asked_at = time.time()
+            response = client.get(f"https://{kit.address}{ABOUT}", params={"key": key}).raise_for_status()
+        about = dict(response.json())
+        # Release 0.2.0 tells its time only in the header, to the second.
+        theirs = float(about.get("time") or parsedate_to_datetime(response.headers["date"]).timestamp())
+        return {**about, "clock": max(0, asked_at - theirs) + min(0, time.time() - theirs)}
     except (httpx.HTTPError, ValueError, KeyError, TypeError) as error:
+        if refusal := route.refusal(error):
+            raise FedaimError(f"{kit.address}: cannot be reached {route.description}: the proxy {refusal}") from None
         cause: BaseException | None = error
         while cause and not isinstance(cause, ssl.SSLCertVerificationError):
             cause = cause.__cause__ or cause.__context__
@@ -36,7 +43,8 @@ def ask_about(kit: Kit) -> dict[str, Any]:
             ) from None
         raise Unreachable(
             f"{kit.address}: no fedaim server answers ({str(error).splitlines()[0] if str(error) else 'timed out'}). "
-            "Check that it is running, and that this machine may connect out to that port."
+            "Check that it is running, and that this machine may connect out to that port. "
+            f"The route was {route.description}."
         ) from None
 
 
@@ -62,5 +70,10 @@ def check_settings(kit: Kit, about: dict[str, Any]) -> None:
 
 
 def check_clock(kit: Kit, about: dict[str, Any]) -> None:
-    if abs(about["clock"]) > MAX_CLOCK_SECONDS:
-        raise FedaimError(f"This clock is {about['clock']:+.0f} s from the server's. Synchronise both, as with NTP.")
+    ahead = about["clock"]
+    if not -MAX_SECONDS_BEHIND < ahead < MAX_SECONDS_AHEAD:
+        side, most = ("ahead of", MAX_SECONDS_AHEAD) if ahead > 0 else ("behind", MAX_SECONDS_BEHIND)
+        raise FedaimError(
+            f"This clock is {abs(ahead):.0f} s {side} the server's, which accepts under {most} s. "
+            "Synchronise both, as with NTP."
+        )

@@ -16,8 +16,11 @@ from fedaim.errors import FedaimError
 from fedaim.launch.deploy import contact
 from fedaim.launch.deploy.kits import PRIVATE_KEY, Kit
 from fedaim.launch.deploy.site_file import load_site
+from fedaim.launch.flower.route import route_to
+from fedaim.machine.caches import cache_folder
+from fedaim.machine.devices import pick_device
+from fedaim.models.families import try_loading
 from fedaim.settings import derived
-from fedaim.storage.files import cache_folder
 from fedaim.training.estimate import estimate
 
 
@@ -42,9 +45,12 @@ def preflight(kit: Kit, site_file: Path, out: Path) -> list[tuple[str, str, str]
 
     has_key = check("private key", lambda: _check_private_key(kit))
     has_data = check("data", lambda: _describe(dataset()))
-    check("disk", lambda: _check_disk(kit, site_file, dataset(), out), has_data)
+    has_device = check("device", lambda: str(pick_device()))
+    has_models = check("models", lambda: _check_models(kit, site_file), has_data and has_device)
+    check("disk", lambda: _check_disk(kit, site_file, dataset(), out), has_models)
     check("packages", lambda: _check_packages(kit))
-    is_there = check("server and certificate", lambda: kit.address if about() else None, has_key)
+    has_route = check("route", lambda: route_to(kit.address).description)
+    is_there = check("server and certificate", lambda: kit.address if about() else None, has_key and has_route)
     check("versions", lambda: contact.check_versions(kit, about()), is_there)
     check("registration", lambda: contact.check_key(kit, about()), is_there)
     check("settings", lambda: contact.check_settings(kit, about()), is_there)
@@ -62,6 +68,11 @@ def _check_private_key(kit: Kit) -> None:
 def _describe(dataset: Dataset) -> str:
     counts = ", ".join(f"{len(dataset.images(split)):,} {split}" for split in dataset.splits)
     return f"{counts} images; {len(dataset.skipped)} items skipped"
+
+
+def _check_models(kit: Kit, site_file: Path) -> str:
+    site = load_site(kit, site_file)
+    return ", ".join(try_loading(site.agreement, [site.member]))
 
 
 def _check_disk(kit: Kit, site_file: Path, dataset: Dataset, out: Path) -> str:
@@ -86,7 +97,9 @@ def _check_disk(kit: Kit, site_file: Path, dataset: Dataset, out: Path) -> str:
 
 
 def _check_packages(kit: Kit) -> str:
+    lacks = []
     if not find_spec("private_set_intersection") and not kit.agreement.privacy.noise:
-        raise FedaimError("The overlap check needs openmined-psi. Install fedaim with its `deploy` extra.")
-    lacks_java = kit.member.task == "captioning" and not shutil.which("java")
-    return "no Java, so no METEOR" if lacks_java else ""
+        lacks.append("no openmined-psi (the `overlap` extra), so this site skips the overlap check")
+    if kit.member.task == "captioning" and not shutil.which("java"):
+        lacks.append("no Java, so no METEOR")
+    return "; ".join(lacks)
