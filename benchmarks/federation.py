@@ -120,7 +120,7 @@ def serve_echoes(folder: str, count: int) -> tuple[float, float, float]:
     plan = Agreement(topology="hfl", rounds=6, clients=[{"name": f"s{i}", "task": "vqa"} for i in range(count)])
     grid, stamps, before = LocalGrid({member.name: site for member in plan.clients}), [], resident_mb()
     with after_each_round(lambda: stamps.append(time.perf_counter())):
-        grid.serve(build_server_app(plan, grid.nodes, Path(folder)))
+        grid.serve(build_server_app(plan, grid.nodes, Path(folder, "server")))
     return statistics.median(np.diff(stamps)), before, resident_mb(peak=True)
 
 

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from fedaim.cli import data, deployment, fetching, models, scoring, training
+from fedaim.cli import data, deployment, fetching, models, oversight, scoring, training
 from fedaim.cli.console import say, tell
 from fedaim.errors import FedaimError
 from fedaim.machine.caches import house_libraries
@@ -21,6 +21,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Train": (training.demo, data.init, training.run, training.compare),
     "Use and score": (models.caption, models.ask, models.evaluate, scoring.score, scoring.fetch_spice),
+    "Oversee and hand over": (oversight.status, oversight.audit, oversight.export),
     "Across machines": (deployment.provision, deployment.server, deployment.client, fetching.fetch_models),
 }
 for panel, commands in PANELS.items():

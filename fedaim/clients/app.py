@@ -8,7 +8,7 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Error, Message, 
 from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable
 
-from fedaim.clients.audit import append_to_audit_log, describe
+from fedaim.clients.audit import describe
 from fedaim.clients.masking import masking_mod, to_be_masked
 from fedaim.clients.outgoing import OutgoingFilter
 from fedaim.clients.site import Site, shapes_of
@@ -21,7 +21,7 @@ from fedaim.storage.checkpoints import Arrays
 def build_client_app(site: Site, on_failure: Callable[[Exception], None]) -> ClientApp:
     """The server learns of a failure only as a fixed code; `on_failure` gets the exception, at the site."""
     agreed = protocol.fingerprint(site.agreement)
-    outgoing = OutgoingFilter(site.agreement, shapes_of(site.sent), site.start)
+    outgoing = OutgoingFilter(site.agreement, site.member, shapes_of(site.sent), site.start)
     is_secure = site.agreement.privacy.secure_aggregation
 
     def gate(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
@@ -31,7 +31,7 @@ def build_client_app(site: Site, on_failure: Callable[[Exception], None]) -> Cli
             on_failure(error)
             code = error.code if isinstance(error, Refusal) else FAILED
             reply = Message(Error(code, REASONS[code]), reply_to=message)
-        append_to_audit_log(site.folder.audit_log(site.member.name), _audit_entry(message, reply))
+        site.audit_log.append(_audit_entry(message, reply))
         return reply
 
     def handler(kind: str, answer: Callable[[Arrays, Any], Reply]) -> ClientAppCallable:
@@ -90,7 +90,7 @@ def _content(reply: Reply) -> RecordDict:
 
 
 def _audit_entry(request: Message, reply: Message) -> dict[str, Any]:
-    """Names, shapes, sizes and hashes of the reply as it leaves, after any masking."""
+    """Names, shapes, sizes, hashes and numbers of the reply as it leaves, after any masking."""
     number = request.content.config_records.get(CONFIG, ConfigRecord()).get("round") if request.has_content() else None
     entry: dict[str, Any] = {"type": request.metadata.message_type, "round": number if type(number) is int else None}
     if reply.has_error():
@@ -101,15 +101,13 @@ def _audit_entry(request: Message, reply: Message) -> dict[str, Any]:
         for record in content.array_records.values()
         for name, array in record.items()
     }
-    entry["numbers"] = [name for record in content.metric_records.values() for name in record]
+    # With secure aggregation, a round's numbers travel unmasked in a record of Flower's.
+    records = [*content.metric_records.values(), content.config_records.get("fitres.metrics", {})]
+    entry["numbers"] = {name: value for record in records for name, value in record.items()}
     entry["masking"] = {
-        name: describe(b"".join(_as_bytes(item) for item in (value if isinstance(value, list) else [value])))
+        name: describe(protocol.as_bytes(value))
         for record in content.config_records.values()
         for name, value in record.items()
     }
     entry["bytes"] = sum(part["bytes"] for kind in ("tensors", "masking") for part in entry[kind].values())
     return entry
-
-
-def _as_bytes(value: object) -> bytes:
-    return value if isinstance(value, bytes) else str(value).encode()

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fedaim.data.overlap import find_overlaps
 from fedaim.data.samples import Dataset
 from fedaim.federation.overlap import Overlap
 from fedaim.federation.protocol import Reply
@@ -31,7 +32,7 @@ class OverlapCheck:
         self._names = [member.name for member in agreement.clients]
         self._items = {s: sorted({dataset.digests[image] for image in dataset.images(s)}) for s in SPLITS}
         self._asker = psi.client.CreateWithNewKey(False)
-        self._folder = folder
+        self._folder, self._own_leaks = folder, find_overlaps({name: dataset})
 
     def ask(self) -> Reply:
         requests = {split: _pack(self._asker.CreateRequest(items)) for split, items in self._items.items()}
@@ -61,6 +62,8 @@ class OverlapCheck:
                 if common:
                     found.append(Overlap(trainer, self._name, split, common, len(self._items[split])))
         OVERLAPS.write(self._folder.overlaps, {"overlaps": [asdict(overlap) for overlap in found]})
+        # Its own held-out images among its own training images, so that the server's report warns of those too.
+        numbers |= {f"{self._names.index(self._name)}.{leak.split}": leak.images for leak in self._own_leaks}
         return Reply(numbers=numbers)
 
 

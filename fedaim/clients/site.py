@@ -1,14 +1,14 @@
 """One site in a federation: it takes the shared weights, trains, and answers with their difference."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from functools import cached_property
 
 import torch
 from torch import nn
 
-from fedaim.clients.audit import rounds_sent
+from fedaim.clients.audit import AuditLog
 from fedaim.clients.incoming import check_weights
 from fedaim.clients.overlap import OverlapCheck, can_check_overlaps
 from fedaim.clients.privacy import clip_and_noise, epsilon
@@ -36,6 +36,9 @@ class Site:
         self, agreement: Agreement, member: Member, dataset: Dataset, features: Features, folder: RunFolder
     ) -> None:
         self.agreement, self.member, self.folder = agreement, member, folder
+        self.audit_log = AuditLog(folder.audit_log(member.name))
+        # Gives the numbers of its verdict on joining. Only a deployed site that shares that has one.
+        self.verdict: Callable[[ClientResult], dict[str, float]] | None = None
         facts = features.prepare(dataset)
         train = Batches.of(dataset, "train", features.cache)
         model = new_model(agreement, member, train, facts)
@@ -101,8 +104,9 @@ class Site:
             )
 
     def hello(self, with_start: bool, counted: int = 0) -> Reply:
-        if counted and counted not in rounds_sent(audit_log := self.folder.audit_log(self.member.name)):
-            log.warning("%s: lacks round %d, which was sent. Part of this log has been lost.", audit_log, counted)
+        if counted and counted not in self.audit_log.read().rounds_sent:
+            path = self.audit_log.path
+            log.warning("%s: lacks round %d, which was sent. Part of this log has been lost.", path, counted)
         numbers: dict[str, float] = {}
         if shape := self.learner.model.input_shape:
             backbone = hashlib.sha256(self.learner.features.cache.extractor.key.encode()).digest()
@@ -146,7 +150,8 @@ class Site:
             self._final.restore(State(final_average, {"received": True}))
             self._checkpoint.save()
         result = self.finish_at_home()
-        return Reply(numbers=self._unless_noised({**result.test, "best_round": result.best_round}))
+        verdict = self.verdict(result) if self.verdict else {}
+        return Reply(numbers=self._unless_noised({**result.test, **verdict, "best_round": result.best_round}))
 
     def finish_at_home(self) -> ClientResult:
         if self.is_finished:
@@ -170,11 +175,10 @@ class Site:
 
     def _check_noise_is_all_counted(self) -> None:
         """A round trained twice draws noise twice, and so spends more than the report would say."""
-        audit_log = self.folder.audit_log(self.member.name)
-        if self.agreement.privacy.noise and (sent := max(rounds_sent(audit_log), default=0)) > self.done:
+        if self.agreement.privacy.noise and (sent := max(self.audit_log.read().rounds_sent, default=0)) > self.done:
             raise FedaimError(
-                f"{self._checkpoint.path}: lacks round {sent}, which {audit_log} shows was sent. Going on would "
-                "understate epsilon. Restore it from a copy, or start a new run."
+                f"{self._checkpoint.path}: lacks round {sent}, which {self.audit_log.path} shows was sent. Going on "
+                "would understate epsilon. Restore it from a copy, or start a new run."
             )
 
     def _privacy_notes(self) -> list[str]:

@@ -41,6 +41,19 @@ class Comparison:
         assessments = {arm: results[0].assessment for arm, results in arms.items()}
         return cls(first.name, first.metric, by_seed, gain_interval(arms["federated"], arms["alone"]), assessments)
 
+    @classmethod
+    def shared_by(cls, result: ClientResult, numbers: Mapping[str, float]) -> "Comparison | None":
+        """From the numbers that a site sent, if its verdict is among them."""
+        if not numbers.keys() >= {"alone", "gain_low", "gain_high", result.metric}:
+            return None
+        by_seed = {"alone": [numbers["alone"]], "federated": [numbers[result.metric]]}
+        interval = numbers["gain_low"], numbers["gain_high"]
+        return cls(result.name, result.metric, by_seed, interval, {"federated": result.assessment})
+
+    def to_share(self) -> dict[str, float]:
+        numbers = {"alone": self.means["alone"], "gain_low": self.interval[0], "gain_high": self.interval[1]}
+        return numbers if self.floor is None else numbers | {"floor": self.floor}
+
     @property
     def floor(self) -> float | None:
         return self.assessments.get("federated", Assessment()).floor

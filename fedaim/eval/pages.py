@@ -1,5 +1,6 @@
 """Fills the templates. A page needs no other file and runs no script."""
 
+import re
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
@@ -36,6 +37,7 @@ def _templates() -> Environment:
         "size": lambda count: decimal(int(count)),
         "points": lambda score: "–" if score is None else f"{score:.1f}",
         "change": lambda score: f"{score:+.1f}".replace("-", "−"),
+        "markdown": lambda text: re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", " ".join(text.split())),
         "listed": listed,
         "counted": counted,
     }

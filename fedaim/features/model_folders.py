@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 from fedaim.errors import FedaimError
 
 SUMS = "SHA256SUMS"
+FROZEN = "frozen"  # such a folder, inside an exported model
 _named: ContextVar[tuple[Path, ...]] = ContextVar("model_folders", default=())
 
 

@@ -8,6 +8,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from fedaim.features.model_folders import carry, check_carried, find_carried
 from fedaim.machine.memory import out_of_memory
 
 _PARTS = {"tokenizer": hub.TOKENIZER, "image processor": hub.IMAGE_PROCESSOR, "safetensors weights": hub.WEIGHTS}
+_noted: ContextVar[list["Pretrained"] | None] = ContextVar("noted_models", default=None)
 
 
 class Pretrained:
@@ -42,6 +44,8 @@ class Pretrained:
                 self.key, self.pinned_name = hub.key_of(repository, commit), f"{repository}@{commit}"
                 self._carried_as = Path(hub.flat(repository), commit)
             self.config: dict[str, Any] = dict(json.loads((self.folder / "config.json").read_bytes()))
+        if (noted := _noted.get()) is not None:
+            noted.append(self)
 
     def _locate(self, repository: str, revision: str) -> Path:
         from huggingface_hub.utils import validate_repo_id
@@ -148,6 +152,17 @@ class Pretrained:
         names = (path.relative_to(self.folder).as_posix() for path in self.folder.rglob("*") if path.is_file())
         wanted = [name for name in names if hub.is_wanted(name) or ("/" not in name and name.endswith(".safetensors"))]
         return carry({name: self.folder / name for name in wanted}, models / self._carried_as)
+
+
+@contextmanager
+def noting_opened() -> Iterator[list[Pretrained]]:
+    """Gives a list that gains every model opened inside the block."""
+    noted: list[Pretrained] = []
+    token = _noted.set(noted)
+    try:
+        yield noted
+    finally:
+        _noted.reset(token)
 
 
 def content_id(files: Iterable[Path]) -> str:

@@ -24,6 +24,7 @@ ARRAYS, NUMBERS, CONFIG = "arrays", "numbers", "config"
 EXTRACTOR_NUMBERS = ("feature_width", "grid", "concepts", "zero_shot", "backbone")
 HELLO_NUMBERS = (*EXTRACTOR_NUMBERS, "images", "overlaps_checked")  # without the last, a site cannot check them
 TRAIN_NUMBERS = ("loss", "val")
+VERDICT_NUMBERS = ("alone", "gain_low", "gain_high", "floor")  # from a site that sets share_verdict
 MAX_UPDATE_BYTES = 1_000_000_000
 
 # The only reasons for a failure that a site gives; the details stay in its own log.
@@ -90,3 +91,13 @@ def fingerprint(agreement: Agreement) -> str:
 def overlap_numbers(clients: int) -> list[str]:
     """The size of each split, and how much of it each other site trains on."""
     return [*SPLITS, *(f"{i}.{split}" for i in range(clients) for split in SPLITS)]
+
+
+def blinded_tensors(clients: int) -> list[str]:
+    return [f"{i}.{part}" for i in range(clients) for part in ("setup", *SPLITS)]
+
+
+def as_bytes(value: object) -> bytes:
+    """A value of secure aggregation's messages, as both ends measure it."""
+    items = value if isinstance(value, list) else [value]
+    return b"".join(item if isinstance(item, bytes) else str(item).encode() for item in items)

@@ -16,6 +16,7 @@ from fedaim.data.limits import MAX_TEXT_LENGTH
 from fedaim.data.samples import Sample
 from fedaim.errors import FedaimError
 from fedaim.features.backbones import open_backbone
+from fedaim.features.model_folders import FROZEN, models_from
 from fedaim.machine.devices import autocast, pick_device
 from fedaim.machine.terminal import in_batches, log
 from fedaim.models.folder import read_model
@@ -29,8 +30,9 @@ class Model:
 
     def __init__(self, folder: str | PathLike[str], decoder: str | None = None) -> None:
         self._folder, self._device = Path(folder), pick_device()
-        model, features, trained_on = read_model(self._folder, decoder)
-        self._model, self._backbone = model.to(self._device), open_backbone(features)
+        with models_from(self._folder / FROZEN):
+            model, features, trained_on = read_model(self._folder, decoder)
+            self._model, self._backbone = model.to(self._device), open_backbone(features)
         if self._backbone.key != trained_on:
             log.warning("%s: was trained on the backbone %s, not %s.", folder, trained_on, self._backbone.key)
 

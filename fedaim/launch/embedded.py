@@ -51,7 +51,7 @@ def train_federated(
 
 
 def log_notes(results: list[ClientResult]) -> None:
-    for note in dict.fromkeys(note for result in results for note in result.notes):
+    for note in dict.fromkeys(note for result in results for note in (*result.notes, *result.cautions)):
         log.warning("%s", note)
 
 

@@ -1,13 +1,16 @@
 """A trained model on disk: model.json and model.safetensors."""
 
 import hashlib
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from fedaim.errors import FedaimError
+from fedaim.features.model_folders import FROZEN
 from fedaim.models import catalog
 from fedaim.models.families import family_of
 from fedaim.models.seam import LocalModel
@@ -44,7 +47,9 @@ def read_model(folder: Path, decoder: str | None = None) -> tuple[LocalModel, Fe
         found = sorted(path.parent for path in folder.glob(f"clients/*/{DESCRIPTION}"))
         fix = f"Name one client's folder, such as {found[0]}." if found else "Name a run's clients/NAME folder."
         raise FedaimError(f"{folder}: holds no model.json. {fix}")
-    stored = MODEL.read(path)
+    # An exported model names its copy of a local frozen model by a path inside the folder.
+    inside = {f"./{FROZEN}/{copy.name}": str(copy.absolute()) for copy in folder.glob(f"{FROZEN}/*")}
+    stored = renamed(MODEL.read(path), inside)
     try:
         family = family_of(_trusted_decoder(folder, stored["decoder"], decoder))
         table = with_earlier_values(FeatureSettings, stored["features"], str(path), whole=False)
@@ -56,6 +61,13 @@ def read_model(folder: Path, decoder: str | None = None) -> tuple[LocalModel, Fe
         raise FedaimError(
             f"{folder}: model.json is damaged or belongs to other weights. Copy the whole folder again."
         ) from None
+
+
+def renamed(value: Any, names: Mapping[str, str]) -> Any:
+    """A description with other names for its frozen models. Lists hold words, and are left alone."""
+    if isinstance(value, dict):
+        return {key: renamed(inner, names) for key, inner in value.items()}
+    return names.get(value, value) if isinstance(value, str) else value
 
 
 def _trusted_decoder(folder: Path, name: str, trusted: str | None) -> catalog.Decoder:

@@ -8,7 +8,9 @@ from flwr.serverapp import Grid, ServerApp
 
 from fedaim.server.coordinator import Coordinator
 from fedaim.server.link import Link
+from fedaim.server.watched_grid import WatchedGrid
 from fedaim.settings.schema import Agreement
+from fedaim.storage.run_folder import RunFolder
 
 
 def build_server_app(agreement: Agreement, nodes: Mapping[str, int], folder: Path, deployed: bool = False) -> ServerApp:
@@ -17,6 +19,7 @@ def build_server_app(agreement: Agreement, nodes: Mapping[str, int], folder: Pat
 
     @app.main()
     def main(grid: Grid, context: Context) -> None:
-        Coordinator(agreement, Link(grid, nodes, agreement), folder, deployed).run()
+        watched = WatchedGrid(grid, nodes, RunFolder(folder.parent), deployed)
+        Coordinator(agreement, Link(watched, nodes, agreement), folder, deployed, watched.activity).run()
 
     return app

@@ -11,7 +11,7 @@ from fedaim.errors import FedaimError
 from fedaim.eval.scores import FINAL_NUMBERS, MAIN_METRIC
 from fedaim.federation.compression import wire_layout
 from fedaim.federation.parts import Parts
-from fedaim.federation.protocol import FINISH, TRAIN, TRAIN_NUMBERS, Reply
+from fedaim.federation.protocol import FINISH, TRAIN, TRAIN_NUMBERS, VERDICT_NUMBERS, Reply
 from fedaim.machine.terminal import log
 from fedaim.server import replies
 from fedaim.server.aggregation import aggregate, outer_step, shares
@@ -22,6 +22,7 @@ from fedaim.server.secure import secure_mean
 from fedaim.server.state import ServerState
 from fedaim.settings.member import Member
 from fedaim.settings.schema import Agreement
+from fedaim.storage.activity import ActivityFile
 from fedaim.storage.checkpoints import Arrays
 from fedaim.storage.files import write_atomically
 from fedaim.storage.formats import SHARED_WEIGHTS
@@ -31,8 +32,9 @@ RETRY_SECONDS = 2
 
 
 class Coordinator:
-    def __init__(self, agreement: Agreement, link: Link, folder: Path, deployed: bool) -> None:
+    def __init__(self, agreement: Agreement, link: Link, folder: Path, deployed: bool, activity: ActivityFile) -> None:
         self.agreement, self.link, self.folder, self.deployed = agreement, link, folder, deployed
+        self.activity = activity
         self.members = {member.name: member for member in agreement.clients}
         self.parts, self.state = Parts(agreement), ServerState()
         self.checkpoint = self.state.checkpoint(folder)
@@ -41,6 +43,7 @@ class Coordinator:
 
     def run(self) -> None:
         if self.state.round < self.agreement.rounds:
+            self.activity.pause("waiting for the sites to connect")
             self.link.wait_for(self.members, self.agreement.faults.wait)
         shown = None
         while self.state.round < self.agreement.rounds:
@@ -50,6 +53,7 @@ class Coordinator:
                 failure = f"Round {self.state.round + 1} cannot go on: {reason}."
                 if not self.deployed:
                     raise FedaimError(failure) from None
+                self.activity.pause(f"waiting, as round {self.state.round + 1} cannot go on: {reason}")
                 if failure != shown:
                     log.info("%s It waits until that changes.", shown := failure)
                 time.sleep(RETRY_SECONDS)
@@ -62,6 +66,7 @@ class Coordinator:
         if self.deployed and not self.agreement.privacy.noise:
             self.roster.check_overlaps(present)
 
+        self.activity.begin_round(f"training round {number}")
         requests = self._with_weights([member.name for member in present], round=number)
         if self.agreement.privacy.secure_aggregation:
             outcome = secure_mean(self.link, self.agreement, self.parts, self.state, requests)
@@ -73,6 +78,7 @@ class Coordinator:
         self.state.round = number
         self._record(outcome.numbers)
         self.checkpoint.save()
+        self.activity.end_round()
         log.info("Round %d/%d  %s", number, self.agreement.rounds, self._progress(outcome.numbers))
 
     def _need_quorum(self, usable: list[str]) -> None:
@@ -141,12 +147,13 @@ class Coordinator:
         state = self.state
         flat = {f"{group}/{name}": a for group, arrays in state.weights.items() for name, a in arrays.items()}
         write_atomically(self.folder / WEIGHTS, save(flat, {"format": str(SHARED_WEIGHTS.version)}))
+        self.activity.pause("collecting the sites' final scores")
         answered: set[str] = set()
 
         def keep(name: str, message: Message) -> None:
             if not message.has_error():
                 answered.add(name)
-            state.results[name] = replies.read_numbers(message, FINAL_NUMBERS)
+            state.results[name] = replies.read_numbers(message, (*FINAL_NUMBERS, *VERDICT_NUMBERS))
             self.checkpoint.save()
 
         # In one process it costs nothing to ask again, and a site may have lost its result.

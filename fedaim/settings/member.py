@@ -13,7 +13,7 @@ from pydantic import (
 from fedaim.errors import suggest
 from fedaim.models import catalog
 from fedaim.models.catalog import Decoder, OwnPart, is_own_decoder
-from fedaim.settings.base import AnyCase, ModelName, Settings, Task
+from fedaim.settings.base import AnyCase, Earlier, ModelName, Settings, Task
 from fedaim.settings.data import DataSettings
 
 DecoderName = Annotated[str, AfterValidator(lambda name: (name if is_own_decoder(name) else name.lower()).strip())]
@@ -27,6 +27,7 @@ class Member(Settings):
     decoder: DecoderName
     language_model: ModelName | None = None
     share_decoder: bool = False
+    share_verdict: Annotated[bool, Earlier(False)] = False
 
     @classmethod
     def _with_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:

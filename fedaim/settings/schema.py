@@ -92,6 +92,12 @@ class Agreement(Plan):
         return self
 
     @model_validator(mode="after")
+    def _check_verdicts(self) -> Self:
+        if self.privacy.noise and any(client.share_verdict for client in self.clients):
+            raise ValueError("share_verdict sends scores, which privacy.noise would not cover. Turn one of them off")
+        return self
+
+    @model_validator(mode="after")
     def _check_secure_aggregation(self) -> Self:
         if not self.privacy.secure_aggregation:
             return self

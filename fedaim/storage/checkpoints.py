@@ -87,6 +87,17 @@ class Checkpoint:
         return copies[newest] if newest else None
 
 
+def saved_values(path: Path) -> dict[str, dict[str, Any]]:
+    """Each piece's JSON values, quickly: the arrays are neither read nor checked. Empty if nothing has been saved."""
+    if not path.exists():
+        return {}
+    try:
+        with safe_open(path, "numpy") as file:
+            return CHECKPOINT.upgrade(json.loads(file.metadata()["record"]) | {"arrays": {}}, path)["values"]
+    except (SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
+        raise FedaimError(f"{path}: is damaged ({error}). Resume the run to mend it, or restore a copy.") from None
+
+
 def _checksum(record: Mapping[str, Any], arrays: Arrays) -> int:
     checksum = zlib.crc32(json.dumps(record).encode())
     for name in sorted(arrays):

@@ -1,5 +1,6 @@
 """Where things are in a run folder, and the guard that keeps one run from overwriting another."""
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -30,6 +31,18 @@ class RunFolder:
     @property
     def server(self) -> Path:
         return self.root / "server"
+
+    @property
+    def server_checkpoint(self) -> Path:
+        return self.server / "checkpoint.safetensors"
+
+    @property
+    def traffic(self) -> Path:
+        return self.server / "traffic.json"
+
+    @property
+    def activity(self) -> Path:
+        return self.root / ".activity.json"
 
     @property
     def overlaps(self) -> Path:
@@ -79,7 +92,7 @@ class RunFolder:
         self.check(identity)
         try:
             self.root.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(self.root / ".lock").acquire(blocking=False)
+            lock = FileLock(self.root / ".lock").acquire(timeout=0.3)  # `is_claimed` holds it for an instant
         except Timeout:
             raise FedaimError(f"{self.root}: another fedaim is using it. Wait, or choose another --out.") from None
         except OSError as error:
@@ -88,10 +101,29 @@ class RunFolder:
             self.check(identity)
             if not (self.root / "run.json").exists():
                 RUN.write(self.root / "run.json", {**identity, "defaults": list(defaults)})
-            for place in (".", "state", "server", "clients/*"):
+            for place in (".", "state", "server", "audit", "clients/*"):
                 for draft in self.root.glob(f"{place}/{DRAFTS}"):
                     draft.unlink()  # left by a run that was killed while writing
-            yield
+            self.activity.unlink(missing_ok=True)
+            try:
+                yield
+            finally:
+                self.activity.unlink(missing_ok=True)
+
+    def is_claimed(self) -> bool:
+        """Whether a fedaim is running in the folder now. Writes nothing."""
+        if sys.platform == "win32":  # there the lock's file lasts only while it is held
+            return (self.root / ".lock").exists()
+        import fcntl
+
+        try:
+            with (self.root / ".lock").open("rb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            pass
+        return False
 
 
 def _first_change(before: Any, now: Any, place: str = "") -> str | None:

@@ -53,3 +53,7 @@ def file_values_by_piece(checkpoint: dict[str, Any]) -> dict[str, Any]:
 
 def admit_no_checksum(model: dict[str, Any]) -> dict[str, Any]:
     return model | {"weights_sha256": None}
+
+
+def admit_no_chain_or_values(line: dict[str, Any]) -> dict[str, Any]:
+    return line | {"previous": None, "numbers": dict.fromkeys(line.get("numbers", ()))}

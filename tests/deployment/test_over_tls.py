@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import signal
 import socket
@@ -10,8 +11,16 @@ from fedaim.data.demo import write_demo
 from tests.deployment.processes import SITES
 
 
-def test_a_deployed_run_equals_the_run_in_one_process(deploy, processes, finished_run):
-    deployment = deploy()
+def assert_the_server_counted_what_the_sites_logged(cli, deployment):
+    counted = cli("audit", deployment.folder / "server", "--json").json["sites"]
+    for site in SITES:
+        logged = cli("audit", deployment.folder / site, "--json").json["sites"][site]
+        assert counted[site]["counted_by_server"] == {"messages": logged["messages"], "bytes": logged["bytes"]}
+        assert next(item["bytes"] for item in logged["items"] if item["name"] == "Blinded hashes of images") > 0
+
+
+def test_a_deployed_run_equals_the_run_in_one_process(cli, deploy, processes, finished_run):
+    deployment = deploy(overrides={"clients.site-c.share_verdict": True})
     deployment.start("server", "site-b", "site-c")
     deployment.start("site-a", flags=["--compare"])
     processes.all_succeed()
@@ -24,16 +33,20 @@ def test_a_deployed_run_equals_the_run_in_one_process(deploy, processes, finishe
         assert (deployment.folder / site / model).read_bytes() == (finished_run / model).read_bytes()
     assert "<img" not in (deployment.folder / "server/report.html").read_text()
     assert "<img" in (deployment.folder / "site-b/report.html").read_text()
-    assert "Did joining pay off?" in (deployment.folder / "site-a/report.html").read_text()
+    assert "Joining " in (deployment.folder / "site-a/report.html").read_text()
+    (verdict,) = re.findall("Joining .* site-c: .*", (deployment.folder / "site-c/report.html").read_text())
+    assert verdict in (deployment.folder / "server/report.html").read_text()  # site-a's stayed at home
+    assert_the_server_counted_what_the_sites_logged(cli, deployment)
     assert "site-c has joined" in processes.log("server") and "Round 3/3" in processes.log("server")
 
 
-def test_masked_sums_and_the_private_overlap_check_over_the_network(deploy, processes, tmp_path):
+def test_masked_sums_and_the_private_overlap_check_over_the_network(cli, deploy, processes, tmp_path):
     file = write_demo(tmp_path / "data", dict.fromkeys(SITES, "captioning"), scene_count=30)
     for source, target in (("0000", "0027"), ("0001", "0028"), ("0002", "0003")):
         shutil.copy(
             file.parent / f"site-a/images/scene_{source}.png", file.parent / f"site-b/images/scene_{target}.png"
         )
+    shutil.copy(file.parent / "site-c/images/scene_0000.png", file.parent / "site-c/images/scene_0029.png")
     deployment = deploy(file, overrides={"topology": "hfl", "rounds": 1, "privacy.secure_aggregation": True})
     deployment.start("server", *SITES)
     processes.all_succeed()
@@ -41,18 +54,24 @@ def test_masked_sums_and_the_private_overlap_check_over_the_network(deploy, proc
     clash = "2 of site-b's 3 test images (67%) are among site-a's training images"
     assert clash in processes.log("server") and "1 of site-b's 24 train images" in processes.log("server")
     assert clash.replace("'", "&#39;") in (deployment.folder / "site-b/report.html").read_text()
+    own = "1 of site-c&#39;s 3 test images (33%) are among site-c&#39;s training images"
+    assert all(own in (deployment.folder / party / "report.html").read_text() for party in ("server", "site-c"))
     assert "scene_" not in processes.log("server")
+    assert_the_server_counted_what_the_sites_logged(cli, deployment)
     sent = [json.loads(line) for line in (deployment.folder / "site-c/audit/site-c.jsonl").read_text().splitlines()]
     training = [entry for entry in sent if entry["type"] == "train"]
     assert len(training) == 4 and not any(entry["tensors"] for entry in training)
 
 
-def test_interrupting_the_server_frees_its_port(deploy, processes):
+def test_interrupting_the_server_frees_its_port(cli, deploy, processes):
     deployment = deploy()
     deployment.start("server")
     processes.wait_for("server", "Waiting for site-a, site-b, site-c")
+    waiting = cli("status", deployment.folder / "server", "--json").json
+    assert waiting["state"] == "running" and waiting["sites"]["site-b"]["awaited"] == "is not connected"
     processes.running["server"].send_signal(signal.SIGINT)
     assert processes.exit_code("server") == 130 and "Traceback" not in processes.log("server")
+    assert cli("status", deployment.folder / "server", "--json").json["state"] == "stopped"
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", int(deployment.address.split(":")[1])))
 

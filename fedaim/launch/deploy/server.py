@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
+from fedaim.eval.comparison import Comparison
 from fedaim.eval.report import write_run_report
-from fedaim.eval.results import ClientResult, RoundRecord
+from fedaim.eval.results import Assessment, ClientResult, RoundRecord
 from fedaim.federation.overlap import Overlap
-from fedaim.federation.protocol import terms
+from fedaim.federation.protocol import VERDICT_NUMBERS, terms
 from fedaim.launch.deploy.kits import Kit, default_interface, split_address
 from fedaim.launch.flower.superlink import superlink
 from fedaim.machine.terminal import log
@@ -25,7 +26,8 @@ def serve(kit: Kit, out: Path, listen: str | None = None) -> list[ClientResult]:
             grid.serve(build_server_app(agreement, nodes, folder.server, deployed=True))
         state = ServerState.load(folder.server)
         results = _aggregates(agreement, state)
-        write_run_report(folder, agreement, results, [Overlap(**overlap) for overlap in state.overlaps or ()])
+        verdicts = [found for r in results if (found := Comparison.shared_by(r, state.results.get(r.name, {})))]
+        write_run_report(folder, agreement, results, [Overlap(**overlap) for overlap in state.overlaps or ()], verdicts)
     return results
 
 
@@ -42,7 +44,8 @@ def _aggregates(agreement: Agreement, state: ServerState) -> list[ClientResult]:
                 task=member.task,
                 decoder=member.decoder,
                 images={"train": state.images[member.name]} if is_counted else {},
-                test=scores,
+                test={metric: score for metric, score in scores.items() if metric not in VERDICT_NUMBERS},
+                assessment=Assessment(floor=scores.get("floor")),
                 rounds=[RoundRecord(**record) for record in state.rounds.get(member.name, ())],
                 best_round=best_round,
                 notes=[] if member.name in state.results else [absent],

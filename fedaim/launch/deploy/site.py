@@ -26,6 +26,7 @@ from fedaim.launch.flower.supernode import SuperNode
 from fedaim.machine.terminal import log
 from fedaim.models.families import open_features
 from fedaim.settings import derived
+from fedaim.storage.activity import ActivityFile
 from fedaim.storage.run_folder import RunFolder
 
 POLL_SECONDS, RETRY_SECONDS = 0.5, 2
@@ -35,15 +36,25 @@ def take_part(kit: Kit, site_file: Path, out: Path, compare: bool) -> tuple[Clie
     (agreement, member, settings), folder = load_site(kit, site_file), RunFolder(out)
     dataset = load_dataset(settings)
     log_skipped(member.name, dataset.skipped)
-    if compare:
+    if compare := compare or member.share_verdict:
         check_comparable(member.name, dataset)
     own = member.model_dump(include={"decoder", "language_model"})
+
+    def against_alone(result: ClientResult) -> Comparison:
+        """The run alone is trained once, and read again after that."""
+        log.info("Training alone, for the comparison")
+        plan = derived.alone(agreement, member)
+        (alone,) = train_federated(plan, {member.name: dataset}, RunFolder(out / "runs" / "alone"))
+        return Comparison.of({"alone": [alone], "federated": [result]})
+
     with folder.claim(identity("site", agreement, {member.name: dataset}) | own):
         is_finished = folder.result(member.name).exists()
         # Before the long extraction, if the server is up. A finished site has no need of it.
         is_up = _server_is_up(kit)
         if is_up or not is_finished:
             site = Site(agreement, member, dataset, open_features(agreement, [member])[member.name], folder)
+            if member.share_verdict:
+                site.verdict = lambda result: against_alone(result).to_share()
             has_trained = site.has_final_average or site.done == agreement.rounds
             if has_trained and not _server_is_up(kit):
                 site.finish_at_home()
@@ -52,10 +63,7 @@ def take_part(kit: Kit, site_file: Path, out: Path, compare: bool) -> tuple[Clie
         result, comparisons = ClientResult.load(folder.result(member.name)), []
         log_notes([result])
         if compare:
-            log.info("Training alone, for the comparison")
-            plan = derived.alone(agreement, member)
-            (alone,) = train_federated(plan, {member.name: dataset}, RunFolder(out / "runs" / "alone"))
-            comparisons = [Comparison.of({"alone": [alone], "federated": [result]})]
+            comparisons = [against_alone(result)]
             write_comparisons(folder, comparisons)
         overlaps = find_overlaps({member.name: dataset}) + saved_overlaps(folder)
         write_run_report(folder, agreement, [result], overlaps, comparisons)
@@ -75,14 +83,15 @@ def _server_is_up(kit: Kit) -> bool:
 
 def _answer_until_finished(kit: Kit, site: Site) -> None:
     with closing(SuperNode(kit, on_heartbeat=(site.folder.root / ".connected").touch)) as node:
-        is_waiting = False
+        is_waiting, activity = False, ActivityFile(site.folder.activity)
         while True:
             try:
                 node.connect()
                 log.info("Connected to %s as %s", kit.address, site.member.name)
                 is_waiting = False
-                return _answer(node, site)
+                return _answer(node, site, activity)
             except httpx.HTTPError:
+                activity.update(doing=f"waiting for the server at {kit.address}", connected=[], round_began=None)
                 is_up = _server_is_up(kit)
                 if not is_up and site.is_finished:
                     return None
@@ -93,14 +102,19 @@ def _answer_until_finished(kit: Kit, site: Site) -> None:
                 time.sleep(RETRY_SECONDS)
 
 
-def _answer(node: SuperNode, site: Site) -> None:
+def _answer(node: SuperNode, site: Site, activity: ActivityFile) -> None:
     failures: list[Exception] = []
     app, context = build_client_app(site, failures.append), Context(0, 0, {}, RecordDict(), {})
     while True:
+        activity.update(doing="waiting for the server's next request", connected=[site.member.name])
         if (message := node.receive()) is None:
             time.sleep(POLL_SECONDS)
             continue
         kind, done = message.metadata.message_type, site.done
+        if kind == protocol.TRAIN:
+            activity.begin_round("training")
+        elif kind == protocol.FINISH:
+            activity.pause("choosing and testing its final model")
         reply = app(message, context)
         try:
             is_delivered = node.send(reply)
@@ -108,6 +122,7 @@ def _answer(node: SuperNode, site: Site) -> None:
             if failures:
                 _stop_unless_harmless(failures.pop(), kind, node, site)
         if site.done > done:
+            activity.end_round()
             record = site.learner.choice.rounds[-1]
             log.info("Round %d/%d  loss %.2f", record.round, site.agreement.rounds, record.loss)
         if kind == protocol.FINISH and is_delivered:

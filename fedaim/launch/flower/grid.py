@@ -1,13 +1,12 @@
 """What our two Grids have in common."""
 
-import time
-from collections.abc import Iterable
-
 from flwr.app import Context, Message, RecordDict
 from flwr.common.constant import SUPERLINK_NODE_ID
-from flwr.serverapp import Grid, ServerApp
+from flwr.serverapp import ServerApp
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
+
+from fedaim.server.polling_grid import PollingGrid
 
 
 def name_message(message: Message, message_id: str) -> str:
@@ -15,7 +14,7 @@ def name_message(message: Message, message_id: str) -> str:
     return message_id
 
 
-class BaseGrid(Grid):
+class BaseGrid(PollingGrid):
     def serve(self, app: ServerApp) -> None:
         app(self, Context(self.run.run_id, SUPERLINK_NODE_ID, {}, RecordDict(), {}))
 
@@ -28,19 +27,3 @@ class BaseGrid(Grid):
     @property
     def run(self) -> Run:
         return self._run
-
-    def create_message(
-        self, content: RecordDict, message_type: str, dst_node_id: int, group_id: str, ttl: float | None = None
-    ) -> Message:
-        return Message(content, dst_node_id, message_type, ttl=ttl, group_id=group_id)
-
-    def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> Iterable[Message]:
-        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        waiting, replies = list(self.push_messages(messages)), list[Message]()
-        while True:
-            replies += self.pull_messages(waiting)
-            answered = {reply.metadata.reply_to_message_id for reply in replies}
-            waiting = [key for key in waiting if key not in answered]
-            if not waiting or time.monotonic() > deadline:
-                return replies
-            time.sleep(0.1)

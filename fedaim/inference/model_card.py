@@ -1,0 +1,103 @@
+"""A Hugging Face model card, from model.json and from the run folder around it."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import EvalResult, ModelCardData, metadata_load
+from yaml import YAMLError
+
+from fedaim.errors import FedaimError
+from fedaim.eval.glossary import explain
+from fedaim.eval.pages import render
+from fedaim.eval.results import ClientResult
+from fedaim.features.regions import IMPORTED
+from fedaim.models.catalog import is_own_decoder
+from fedaim.storage.run_folder import RunFolder
+
+PIPELINES = {"captioning": "image-to-text", "vqa": "visual-question-answering"}
+# The lists of model.json that can hold a site's own text.
+TEXT_LISTS = {
+    "answers": "whole answers that the model can give",
+    "words": "single words that it can read or write",
+    "concepts": "entries of the concept list that the sites agreed on",
+}
+
+
+@dataclass(frozen=True)
+class Frozen:
+    name: str
+    folder: str
+    licence: str | None
+
+
+def model_card(
+    source: Path, exported: Path, stored: Mapping[str, Any], copies: Mapping[str, str], licence: str | None
+) -> tuple[str, list[str]]:
+    """The card, and what the model needs besides its folder. `copies` gives each frozen model's place in that."""
+    if licence is not None and not re.fullmatch(r"[a-z0-9][a-z0-9.+-]{0,63}", licence):
+        raise FedaimError(f"--license: {licence!r:.70} is not a licence's identifier. Write one like cc-by-4.0.")
+    run = RunFolder(source.parent.parent)
+    path = run.result(source.name)
+    result = ClientResult.load(path) if source == run.model(source.name) and path.exists() else None
+    settings = (run.description() or {}).get("settings") if result else None
+    frozen = [Frozen(_public_name(name), copy, _licence(exported / copy)) for name, copy in copies.items()]
+    pipeline = PIPELINES[stored["task"]]
+    header = ModelCardData(
+        library_name="fedaim",
+        license=licence,
+        pipeline_tag=pipeline,
+        tags=["federated-learning"],
+        base_model=[model.name for model in frozen if "/" in model.name] or None,
+        model_name=source.name,
+        eval_results=[
+            EvalResult(pipeline, "private", "The site's own test split", metric, round(score, 2))
+            for metric, score in (result.test if result else {}).items()
+        ]
+        or None,
+    )
+    needs = _needs(stored)
+    card = render(
+        "model_card.md",
+        header=header.to_yaml(),
+        name=source.name,
+        model=stored,
+        result=result,
+        settings=settings,
+        frozen=frozen,
+        licence=licence,
+        needs=needs,
+        texts={key: (len(stored[key]), meaning) for key, meaning in TEXT_LISTS.items() if stored.get(key)},
+        explain=explain,
+    )
+    return card, needs
+
+
+def _public_name(name: str) -> str:
+    """Without this machine's paths."""
+    return Path(name).name if Path(name).is_absolute() else name.partition("@")[0]
+
+
+def _licence(folder: Path) -> str | None:
+    """As the frozen model's own card states it."""
+    try:
+        stated = (metadata_load(folder / "README.md") or {}).get("license")
+    except (OSError, ValueError, YAMLError):
+        return None
+    return ", ".join(map(str, stated)) if isinstance(stated, list) else stated and str(stated)
+
+
+def _needs(stored: Mapping[str, Any]) -> list[str]:
+    needs = []
+    if is_own_decoder(stored["decoder"]):
+        needs.append(
+            f"The code of the decoder {stored['decoder']} is not included. Install it, and name it in --decoder."
+        )
+    if stored["features"]["backbone"].startswith(IMPORTED):
+        needs.append(
+            "The model reads regions that another program computed. It can use only images whose regions have "
+            "been imported with: fedaim data import-regions"
+        )
+    return needs

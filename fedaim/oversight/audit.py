@@ -1,0 +1,125 @@
+"""What left each site, or what a kit would let leave: from the list of parts and the sites' logs."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+from fedaim.clients.audit import AuditLog, Reading
+from fedaim.clients.privacy import epsilon
+from fedaim.errors import FedaimError, suggest
+from fedaim.federation.parts import Parts
+from fedaim.launch.deploy.kits import MANIFEST, open_kit
+from fedaim.oversight.ledger import UNEXPLAINED, Item, Ledger, Values
+from fedaim.oversight.runs import Run, open_run
+from fedaim.settings.member import Member
+from fedaim.settings.schema import Agreement
+from fedaim.storage.formats import KIT
+from fedaim.storage.traffic import Count, Traffic
+
+
+@dataclass
+class SiteAudit:
+    items: list[Item]
+    epsilon: float | None  # None: no noise, so no such guarantee
+    counted_by_server: Count | None = None  # where the folder holds the server's own count
+    # The rest comes from the site's log, which a kit and a server's folder lack.
+    messages: int | None = None
+    bytes: int | None = None
+    values: list[Values] = field(default_factory=list)
+    seal: str | None = None
+    unchained_lines: int = 0  # written before logs were chained
+    unreadable_lines: list[int] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Audit:
+    kind: str  # "kit", or that of the run folder
+    made: datetime
+    agreement: Agreement
+    sites: dict[str, SiteAudit]
+    address: str | None = None  # the server's, in a kit
+    counted_since: str | None = None  # when the server began to count
+
+    @property
+    def problems(self) -> list[str]:
+        return [f"{name}: {problem}" for name, site in self.sites.items() for problem in site.problems]
+
+
+def audit(root: Path, site: str | None = None, signed: str | None = None) -> Audit:
+    """`signed` is the seal on an earlier page: the log must still hold all that it held then."""
+    now = datetime.now(UTC).replace(microsecond=0)
+    if (root / MANIFEST).is_file():
+        kit = open_kit(root, for_server=KIT.read(root / MANIFEST).get("site") is None)
+        agreement, parts = kit.agreement, Parts(kit.agreement)
+        members = _chosen(agreement, [kit.site] if kit.site else [m.name for m in agreement.clients], site)
+        spent = _epsilon(agreement, agreement.rounds)
+        found = Audit(
+            "kit", now, agreement, {m.name: SiteAudit(Ledger(agreement, parts, m).items, spent) for m in members}
+        )
+        found.address = kit.address
+    else:
+        outer = open_run(root)
+        run = _federation_in(outer)
+        parts, traffic = Parts(run.agreement), Traffic.read(run.folder.traffic)
+        sites = {m.name: _site_of(run, parts, m, signed) for m in _chosen(run.agreement, run.sites, site)}
+        for name in sites if traffic else ():
+            sites[name].counted_by_server = traffic.sites.get(name, Count())
+        found = Audit(outer.kind, now, run.agreement, sites, counted_since=traffic.since if traffic else None)
+    if signed and [site.messages is not None for site in found.sites.values()] != [True]:
+        raise FedaimError("--signed checks one site's log. Name that site's folder, or a run's folder and --site.")
+    return found
+
+
+def _federation_in(run: Run) -> Run:
+    if run.kind == "comparison":
+        if first := run.arms().get(f"seed-{run.agreement.seed}/federated"):
+            return first
+        raise FedaimError(f"{run.folder.root}: its federated arm has not begun, so nothing has been sent.")
+    if run.kind == "pooled":
+        raise FedaimError(f"{run.folder.root}: is a pooled arm, which sends no messages. Name a federated run.")
+    return run
+
+
+def _chosen(agreement: Agreement, names: list[str], site: str | None) -> list[Member]:
+    if site is not None and site not in names:
+        raise FedaimError(f"--site: this folder has no site named '{site}'. {suggest(site, names)}")
+    return [member for member in agreement.clients if member.name in names and site in (None, member.name)]
+
+
+def _epsilon(agreement: Agreement, rounds: int) -> float | None:
+    if not agreement.privacy.noise:
+        return None
+    return epsilon(agreement.privacy, rounds) if rounds else 0.0
+
+
+def _site_of(run: Run, parts: Parts, member: Member, signed: str | None) -> SiteAudit:
+    if run.kind == "server":
+        return SiteAudit(Ledger(run.agreement, parts, member).items, _epsilon(run.agreement, run.agreement.rounds))
+    reading = AuditLog(run.folder.audit_log(member.name)).read()
+    ledger = Ledger(run.agreement, parts, member, reading.entries)
+    problems = [*reading.changes, *_gaps(run, member.name, reading)]
+    if signed and signed.strip().lower() not in reading.seals:
+        problems.append("The log no longer holds what was signed under the seal that you gave.")
+    if any(item.name == UNEXPLAINED.name for item in ledger.items):
+        problems.append("The log lists something that the agreement does not explain.")
+    return SiteAudit(
+        ledger.items,
+        # A round that is sent again repeats the same noised update, and so spends nothing more.
+        _epsilon(run.agreement, len(reading.rounds_sent)),
+        messages=len(reading.entries),
+        bytes=sum(item.bytes for item in ledger.items),
+        values=ledger.values,
+        seal=reading.seal,
+        unchained_lines=sum(entry.previous is None for entry in reading.entries),
+        unreadable_lines=reading.cut_short,
+        problems=problems,
+    )
+
+
+def _gaps(run: Run, name: str, reading: Reading) -> list[str]:
+    """Shows a log that was deleted with its seal. The latest round may be trained and not yet sent."""
+    trained = [record.round for record in run.curve(name)][:-1]
+    if lacking := [number for number in trained if number not in reading.rounds_sent]:
+        return [f"The site trained round {lacking[0]}, and the log does not list it."]
+    return []
