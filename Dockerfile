@@ -1,13 +1,17 @@
-FROM python:3.11-slim-bookworm
+# Any Debian 12 base will do that has Python with pip and its header files.
+ARG BASE=python:3.11-slim-bookworm
+FROM ${BASE}
 
-# Java is for METEOR and the exact caption tokenizer.
+# Java is for METEOR and the exact caption tokenizer. Triton needs a C compiler when it first starts a kernel.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends default-jre-headless \
+    && apt-get install --yes --no-install-recommends default-jre-headless gcc libc6-dev \
     && rm -rf /var/lib/apt/lists/*
 
 COPY pyproject.toml README.md LICENSE /src/
 COPY fedaim /src/fedaim
-RUN pip install --no-cache-dir '/src[deploy]' && rm -rf /src
+# The overlap check's library has no wheel for arm64.
+RUN if [ "$(uname -m)" = x86_64 ]; then extra='[overlap]'; fi \
+    && pip install --no-cache-dir "/src$extra" && rm -rf /src
 
 # A new volume takes the mode of its mount point. These are open so that any user id can be chosen.
 RUN useradd --uid 1000 --no-create-home fedaim \

@@ -32,7 +32,13 @@ def clip_and_noise(update: Arrays, settings: PrivacySettings) -> Arrays:
 
 def epsilon(settings: PrivacySettings, rounds: int) -> float:
     """What `rounds` updates spend at `settings.delta`."""
-    from dp_accounting import GaussianDpEvent, rdp
+    try:
+        from dp_accounting import GaussianDpEvent, rdp
+    except ImportError:
+        raise FedaimError(
+            "privacy.noise: epsilon is counted by dp-accounting, which is not installed. "
+            "Install it, or use Python 3.14 or earlier, where it comes with fedaim."
+        ) from None
 
     accountant = rdp.RdpAccountant()
     accountant.compose(GaussianDpEvent(settings.noise / 2), rounds)

@@ -39,6 +39,8 @@ class Site:
         self.audit_log = AuditLog(folder.audit_log(member.name))
         # Gives the numbers of its verdict on joining. Only a deployed site that shares that has one.
         self.verdict: Callable[[ClientResult], dict[str, float]] | None = None
+        if agreement.privacy.noise:
+            epsilon(agreement.privacy, 1)  # without an accountant, stop before anything is spent
         facts = features.prepare(dataset)
         train = Batches.of(dataset, "train", features.cache)
         model = new_model(agreement, member, train, facts)

@@ -41,6 +41,7 @@ def test_a_deployed_run_equals_the_run_in_one_process(cli, deploy, processes, fi
 
 
 def test_masked_sums_and_the_private_overlap_check_over_the_network(cli, deploy, processes, tmp_path):
+    pytest.importorskip("private_set_intersection")
     file = write_demo(tmp_path / "data", dict.fromkeys(SITES, "captioning"), scene_count=30)
     for source, target in (("0000", "0027"), ("0001", "0028"), ("0002", "0003")):
         shutil.copy(
