@@ -3,13 +3,16 @@
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
 from fedaim.machine.terminal import stderr, stdout
+
+if TYPE_CHECKING:
+    from fedaim.eval.results import Assessment
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -45,3 +48,15 @@ def print_scores(scores: Mapping[str, float], as_json: bool = False, title: str 
         print_json(dict(scores))
     elif scores:
         print_table(list(scores), [list(scores.values())], title)
+
+
+def beside_floor(scores: Mapping[str, float], floor: float | None) -> Mapping[str, float]:
+    return scores if floor is None or not scores else {"accuracy": scores["accuracy"], "no image": floor, **scores}
+
+
+def print_slices(assessment: "Assessment") -> None:
+    for title, slices in [("kind of question", assessment.questions), *assessment.columns.items()]:
+        rows = [(value, one.samples, one.score, one.floor) for value, one in slices.items()]
+        width = 3 if assessment.floor is None else 4
+        if rows:
+            print_table([title, "samples", "score", "no image"][:width], [row[:width] for row in rows])

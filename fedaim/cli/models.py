@@ -10,7 +10,7 @@ import typer
 from PIL.Image import Image
 
 from fedaim.api import load_model
-from fedaim.cli.console import print_json, print_scores, say, tell
+from fedaim.cli.console import beside_floor, print_json, print_scores, print_slices, say, tell
 from fedaim.cli.options import ColumnNames, Encoding, FollowLinks, JsonFlag, Out, column_names
 from fedaim.data.image_folder import list_images
 from fedaim.errors import FedaimError
@@ -113,5 +113,8 @@ def evaluate(
     loaded = load_model(model, decoder=decoder)
     given = {"images": images, "test": test, "encoding": encoding, "follow_links": follow_links}
     data = check_settings(DataSettings, {**given, "task": loaded.task, "columns": column_names(columns)}, "options")
-    print_scores(evaluate_model(loaded, data, out, shuffle_images), as_json)
+    scores, assessment = evaluate_model(loaded, data, out, shuffle_images)
+    print_scores(scores if as_json else beside_floor(scores, assessment.floor), as_json)
+    if not as_json:
+        print_slices(assessment)
     tell(f"Predictions: {out / 'predictions.json'}")

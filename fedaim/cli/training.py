@@ -1,5 +1,6 @@
 """demo, run and compare."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +8,7 @@ from typing import Annotated
 import typer
 
 from fedaim import api
-from fedaim.cli.console import print_scores, print_table, say, tell
+from fedaim.cli.console import beside_floor, print_scores, print_table, say, tell
 from fedaim.cli.options import FederationFile, Out, Overrides
 from fedaim.settings.file import load_federation, parse_overrides
 from fedaim.storage.run_folder import RunFolder
@@ -37,9 +38,15 @@ def run(file: FederationFile, out: Out, overrides: Overrides = None) -> None:
 
 
 def print_results(scores: Mapping[str, Mapping[str, float]], out: Path) -> None:
+    clients = json.loads(RunFolder(out).metrics.read_bytes())["clients"]
     for name, values in scores.items():
-        print_scores(values, title=f"{name}, on its test split")
+        print_scores(beside_floor(values, clients[name]["assessment"]["floor"]), title=f"{name}, on its test split")
+    _print_reports(out)
+
+
+def _print_reports(out: Path) -> None:
     say(f"Report: {RunFolder(out).report}")
+    say(f"To pass on, without images or example text: {RunFolder(out).summary}")
 
 
 def compare(
@@ -58,9 +65,12 @@ def compare(
     from fedaim.launch.compare import compare as run_comparison
 
     comparisons = run_comparison(federation, out, seeds, quick, ablation, jobs)
-    arms = list(dict.fromkeys(arm for one in sorted(comparisons, key=lambda c: -len(c.means)) for arm in one.means))
-    rows = [(one.name, one.metric, *(one.means.get(arm, "") for arm in arms)) for one in comparisons]
+    scores = [one.means if one.floor is None else {"no image": one.floor, **one.means} for one in comparisons]
+    arms = list(dict.fromkeys(arm for means in sorted(scores, key=len, reverse=True) for arm in means))
+    rows = [
+        (c.name, c.metric, *(means.get(arm, "") for arm in arms)) for c, means in zip(comparisons, scores, strict=True)
+    ]
     print_table(["client", "metric", *arms], rows)
     for comparison in comparisons:
         say(comparison.sentence)
-    say(f"Report: {RunFolder(out).report}")
+    _print_reports(out)

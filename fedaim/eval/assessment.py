@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from fedaim.data.samples import Sample
-from fedaim.eval.floor import guess_without_images
+from fedaim.eval.floor import guess_from_each_other, guess_without_images
 from fedaim.eval.intervals import bootstrap
 from fedaim.eval.results import Assessment, Slice
 from fedaim.eval.vqa import accuracy, normalise
@@ -20,8 +20,8 @@ def assess(task: Task, test: Sequence[Sample], each: Sequence[float], train: Seq
     if not each:
         return Assessment()
     floors = []
-    if task == "vqa" and train:
-        guesses = guess_without_images(train, [sample.question for sample in test])
+    if task == "vqa":
+        guesses = guess_without_images(train, [s.question for s in test]) if train else guess_from_each_other(test)
         floors = [100 * accuracy(sample.references, guess) for sample, guess in zip(test, guesses, strict=True)]
 
     def slices(labels: Sequence[str]) -> dict[str, Slice]:

@@ -50,6 +50,14 @@ def score_captions(
     return scores
 
 
+def cider_of_each(references: Sequence[Sequence[str]], several: Sequence[Sequence[str]]) -> list[float]:
+    """For several models' predictions, with one start of the tokenizer."""
+    tokenised = iter(_tokenise([text for texts in (*references, *several) for text in texts], True, []))
+    truth = {i: list(islice(tokenised, len(texts))) for i, texts in enumerate(references)}
+    every = [{i: [next(tokenised)] for i in truth} for _ in several]
+    return [100 * float(Cider().compute_score(truth, guesses)[0]) for guesses in every]
+
+
 def _tokenise(texts: Sequence[str], exact: bool, notes: list[str]) -> list[str]:
     lines = [" ".join(space_characters(text).replace("|||", " ").split()) for text in texts]
     if exact:

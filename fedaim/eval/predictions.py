@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedaim.data.samples import Sample
-from fedaim.eval.captions import score_captions
+from fedaim.eval.captions import cider_of_each, score_captions
 from fedaim.eval.scores import MAIN_METRIC, Scores
 from fedaim.eval.vqa import score_answers
 from fedaim.settings.base import Task
@@ -24,6 +24,13 @@ def score(
     if task == "captioning":
         return score_captions(references, predictions, metrics, exact)
     return score_answers(references, predictions, [sample.answer_type for sample in samples])
+
+
+def main_scores(task: Task, samples: Sequence[Sample], several: Sequence[Sequence[str]]) -> list[float]:
+    """The main metric of several models' predictions."""
+    if task == "captioning":
+        return cider_of_each([sample.references for sample in samples], several)
+    return [score(task, samples, predictions).values[MAIN_METRIC[task]] for predictions in several]
 
 
 def validation_score(task: Task, samples: Sequence[Sample], predictions: Sequence[str]) -> float:

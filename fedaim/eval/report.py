@@ -19,7 +19,6 @@ from fedaim.storage.files import write_atomically, write_json
 from fedaim.storage.run_folder import RunFolder
 
 FORMAT = 1
-SUMMARY = "summary.html"
 
 
 def write_run_report(
@@ -68,7 +67,7 @@ def write_page(
         "groups": groups,
         "headline": headline(comparisons) if comparisons else None,
         "averages": {metric: mean_over_sites(group) for metric, group in groups.items()},
-        "elsewhere": {metric: _elsewhere(group) for metric, group in groups.items() if group[0].on_test_sets},
+        "elsewhere": {metric: _elsewhere(group) for metric, group in groups.items() if _differs(group)},
         "arms": glossary.ARMS,
         "explain": glossary.explain,
         "curves": _curves,
@@ -76,7 +75,12 @@ def write_page(
     }
     write_atomically(folder.report, render("report.html", **facts, overlaps=overlaps, whole=True))
     unnamed = [replace(overlap, example="") for overlap in overlaps]
-    write_atomically(folder.root / SUMMARY, render("report.html", **facts, overlaps=unnamed, whole=False))
+    write_atomically(folder.summary, render("report.html", **facts, overlaps=unnamed, whole=False))
+
+
+def _differs(group: Sequence[Comparison]) -> bool:
+    """Where all share one test set, a table of models by test sets would say nothing new."""
+    return any(len(set(scores.values())) > 1 for comparison in group for scores in comparison.on_test_sets.values())
 
 
 def _elsewhere(group: Sequence[Comparison]) -> dict[str, float]:

@@ -6,17 +6,22 @@ from pathlib import Path
 import numpy as np
 
 from fedaim.data.dataset import load_test_set, log_skipped
+from fedaim.eval.assessment import assess
 from fedaim.eval.predictions import score, write_predictions
+from fedaim.eval.results import Assessment
 from fedaim.features.batches import Batches
 from fedaim.features.cache import FeatureCache
 from fedaim.inference.model import Model
 from fedaim.machine.terminal import log
 from fedaim.settings.data import DataSettings
 from fedaim.storage.files import write_json
+from fedaim.storage.formats import ASSESSMENT
 
 
-def evaluate(model: Model, data: DataSettings, out: Path, shuffle_images: bool = False) -> dict[str, float]:
-    """Write predictions.json and scores.json for `data.test`. Shuffling shows what the images are worth."""
+def evaluate(
+    model: Model, data: DataSettings, out: Path, shuffle_images: bool = False
+) -> tuple[dict[str, float], Assessment]:
+    """Write predictions.json, scores.json and assessment.json. Shuffling shows what the images are worth."""
     dataset = load_test_set(data)
     log_skipped(data.test[0].name, dataset.skipped)
     cache = FeatureCache(model._backbone)
@@ -32,4 +37,6 @@ def evaluate(model: Model, data: DataSettings, out: Path, shuffle_images: bool =
     for note in scores.notes:
         log.warning("%s", note)
     write_json(out / "scores.json", scores.values)
-    return scores.values
+    assessment = assess(model.task, test.samples, scores.each)
+    ASSESSMENT.write(out / "assessment.json", assessment.model_dump())
+    return scores.values, assessment

@@ -9,9 +9,10 @@ from fedaim.data.federation import load_datasets
 from fedaim.data.overlap import find_overlaps
 from fedaim.data.samples import Dataset
 from fedaim.errors import FedaimError
-from fedaim.eval.comparison import Comparison
+from fedaim.eval.comparison import Comparison, by_metric
 from fedaim.eval.report import write_comparisons, write_page
 from fedaim.eval.results import ClientResult
+from fedaim.launch.elsewhere import on_test_sets
 from fedaim.launch.embedded import identity, train_federated
 from fedaim.launch.pooled import train_pooled
 from fedaim.launch.resuming import as_begun, defaults_in
@@ -74,10 +75,21 @@ def compare(
             for member in job.plan.clients:
                 results[member.name][job.arm].append(ClientResult.load(job.folder.result(member.name)))
         comparisons = [Comparison.of(by_arm) for by_arm in results.values()]
+        _test_elsewhere(comparisons, [job for job in every if job.plan.seed == agreement.seed], datasets)
         federated = [by_arm["federated"][0] for by_arm in results.values()]
         write_comparisons(folder, comparisons)
         write_page(folder, agreement, federated, find_overlaps(datasets), comparisons)
     return comparisons
+
+
+def _test_elsewhere(comparisons: list[Comparison], jobs: list[Job], datasets: Mapping[str, Dataset]) -> None:
+    trained = [(job, member) for job in jobs if job.arm in ("alone", "federated") for member in job.plan.clients]
+    for group in (group for group in by_metric(comparisons).values() if len(group) > 1):
+        named = {comparison.name: comparison for comparison in group}
+        alike = [(job, member) for job, member in trained if member.name in named]
+        found = on_test_sets([(member, job.folder) for job, member in alike], {name: datasets[name] for name in named})
+        for (job, member), scores in zip(alike, found, strict=True):
+            named[member.name].on_test_sets[job.arm] = scores
 
 
 def check_comparable(name: str, dataset: Dataset) -> None:

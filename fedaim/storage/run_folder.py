@@ -13,7 +13,7 @@ from fedaim.errors import FedaimError
 from fedaim.storage.files import DRAFTS
 from fedaim.storage.formats import RUN, Stored
 
-_OURS = ("report.html", "metrics.json", "compare.json", "clients", "server", "state", "audit", "runs")
+_OURS = ("report.html", "summary.html", "metrics.json", "compare.json", "clients", "server", "state", "audit", "runs")
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,10 @@ class RunFolder:
     @property
     def report(self) -> Path:
         return self.root / "report.html"
+
+    @property
+    def summary(self) -> Path:
+        return self.root / "summary.html"
 
     @property
     def metrics(self) -> Path:
@@ -62,6 +66,9 @@ class RunFolder:
 
     def result(self, client: str) -> Path:
         return self.root / "state" / f"{client}.json"
+
+    def elsewhere(self, client: str) -> Path:
+        return self.root / "state" / f"{client}+elsewhere.json"
 
     def forget_result(self, client: str) -> None:
         """So that the client finishes again, last stage included."""

@@ -55,3 +55,9 @@ def test_every_column_that_sorts_the_samples_gets_its_scores():
     scores = {value: (part.samples, part.score) for value, part in found.columns["Modality"].items()}
     assert scores == {"(blank)": (1, 7), "CT": (2, 20), "MRI": (3, 30)}
     assert list(found.columns) == ["Modality"] and found.too_varied == ["url"] and found.floor is None
+
+
+def test_without_training_questions_no_image_lends_its_own_answer_to_the_floor():
+    test = [asked("Which organ?", f"organ {i}", f"{i}.png") for i in range(10)] * 2
+    assert assess("vqa", test, [0] * 20).floor == 0
+    assert assess("vqa", [asked("Which organ?", "lung", f"{i}.png") for i in range(10)], [0] * 10).floor == 100
