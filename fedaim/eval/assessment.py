@@ -6,7 +6,7 @@ from statistics import fmean
 
 from fedaim.data.samples import Sample
 from fedaim.eval.floor import guess_from_each_other, guess_without_images
-from fedaim.eval.intervals import bootstrap
+from fedaim.eval.intervals import interval_of
 from fedaim.eval.results import Assessment, Slice
 from fedaim.eval.vqa import accuracy, normalise
 from fedaim.settings.base import Task
@@ -51,7 +51,7 @@ def _slice(rows: Sequence[int], test: Sequence[Sample], each: Sequence[float], f
         samples=len(rows),
         images=len(by_image),
         score=fmean(each[row] for row in rows),
-        ci95=bootstrap(sums) if len(sums) > 1 else None,
+        ci95=interval_of(sums),
         floor=fmean(floors[row] for row in rows) if floors else None,
     )
 

@@ -20,3 +20,8 @@ def bootstrap(by_image: ByImage, resamples: int = 2_000) -> Interval:
         means.append(totals[draws].sum(axis=1) / counts[draws].sum(axis=1))
     low, high = np.percentile(np.concatenate(means), [2.5, 97.5])
     return float(low), float(high)
+
+
+def interval_of(by_image: ByImage) -> Interval | None:
+    """None where every image has the same score: the draws would then claim a certainty that is not there."""
+    return bootstrap(by_image) if len({total / count for total, count in by_image}) > 1 else None

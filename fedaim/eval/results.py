@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from fedaim.eval.intervals import Interval, bootstrap
+from fedaim.eval.intervals import Interval, interval_of
 from fedaim.eval.scores import MAIN_METRIC
 from fedaim.settings.base import Task
 from fedaim.storage.formats import RESULT
@@ -81,7 +81,7 @@ class ClientResult(BaseModel):
     @property
     def interval(self) -> Interval | None:
         """95% for the main metric."""
-        return bootstrap(self.by_image) if len(self.by_image) > 1 else None
+        return interval_of(self.by_image)
 
     @property
     def cautions(self) -> list[str]:
@@ -92,7 +92,7 @@ class ClientResult(BaseModel):
                 f"{self.name}'s test split has only {count} image{'s' * (count > 1)}, too few for its scores to mean "
                 f"much. Aim for {ENOUGH_IMAGES} or more."
             )
-        if floor is not None and (interval := self.interval) and interval[0] <= floor:
+        if floor is not None and count and min(self.interval or [self.test[self.metric]]) <= floor:
             found.append(
                 f"{self.name}'s accuracy, {self.test[self.metric]:.1f}, is not clearly above the {floor:.1f} that "
                 "guessing from the question alone reaches. Its model may make little use of the images."

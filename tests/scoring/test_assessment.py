@@ -4,7 +4,7 @@ import pytest
 from fedaim.data.samples import Sample
 from fedaim.eval.assessment import assess
 from fedaim.eval.floor import guess_without_images
-from fedaim.eval.intervals import bootstrap
+from fedaim.eval.intervals import interval_of
 from fedaim.eval.results import Assessment, ClientResult
 
 
@@ -33,7 +33,8 @@ def test_closed_and_open_questions_are_scored_apart_each_with_its_floor():
 
 def test_an_interval_counts_images_and_not_questions():
     right = np.arange(400) % 2 * 100
-    assert bootstrap([(3 * score, 3) for score in right]) == pytest.approx((45.1, 54.9), abs=0.4)  # 1.96 x 50 / 20
+    assert interval_of([(3 * score, 3) for score in right]) == pytest.approx((45.1, 54.9), abs=0.4)  # 1.96 x 50 / 20
+    assert interval_of([(100, 1), (300, 3)]) is None
 
 
 @pytest.mark.parametrize(
