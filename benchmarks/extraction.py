@@ -13,7 +13,7 @@ from PIL import Image
 from torch.nn import functional as F
 from transformers import AutoImageProcessor, AutoModel
 
-from fedaim.data.image_folder import list_images
+from fedaim.data.image_files import list_images
 from fedaim.data.images import file_digest
 from fedaim.data.samples import Dataset
 from fedaim.features.backbones import open_backbone

@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import tomli_w
 import typer
@@ -13,26 +13,32 @@ from rich.filesize import decimal
 from fedaim.cli.console import print_json, print_table, say
 from fedaim.cli.options import FederationFile, FollowLinks, JsonFlag, Overrides
 from fedaim.errors import FedaimError
+from fedaim.machine.terminal import log
 from fedaim.settings.base import SPLITS
 from fedaim.settings.file import load_federation, parse_overrides
 from fedaim.settings.model import FeatureSettings
 from fedaim.settings.schema import Plan
 from fedaim.storage.files import write_atomically
 
+if TYPE_CHECKING:
+    from fedaim.data.discovery import FoundClient
+
 app = typer.Typer(no_args_is_help=True, help="Check or prepare a federation's data without training.")
 
 
 @app.command()
 def check(file: FederationFile, overrides: Overrides = None, as_json: JsonFlag = False) -> None:
-    """Read all the data, and show counts, skipped items, overlaps and an estimate of time and disk."""
+    """Read all the data and load the models. Show counts, skipped items, overlaps and an estimate of time and disk."""
     from fedaim.data.federation import load_datasets
     from fedaim.data.overlap import find_overlaps
     from fedaim.data.summary import summarise
 
     federation = load_federation(file, parse_overrides(overrides))
     datasets = load_datasets(federation)
+    from fedaim.models.families import try_loading
     from fedaim.training.estimate import estimate
 
+    try_loading(federation, federation.clients)
     clients = {client.name: summarise(client.task, datasets[client.name]) for client in federation.clients}
     overlaps, forecast = find_overlaps(datasets), estimate(federation, datasets)
     if as_json:
@@ -74,6 +80,8 @@ def _minutes(seconds: int) -> str:
 
 
 def _print_client(name: str, summary: dict[str, Any]) -> None:
+    from fedaim.data.samples import examples
+
     text = "question" if summary["task"] == "vqa" else "caption"
     rows = [(split, f"{n['images']:,}", f"{n['texts']:,}") for split, n in summary["splits"].items()]
     print_table(["split", "images", f"{text}s"], rows, f"{name} ({summary['task']})")
@@ -83,6 +91,8 @@ def _print_client(name: str, summary: dict[str, Any]) -> None:
     say(f"Skipped: {len(summary['skipped'])}")
     for skip in summary["skipped"]:
         say(f"  {skip['item']} {skip['reason']}")
+    if unnamed := summary["unnamed_images"]:
+        say(f"Images that no annotation names: {len(unnamed):,} ({examples(unnamed)}). --json lists them all.")
     say("")
 
 
@@ -95,23 +105,39 @@ def init(
 
     if out.exists():
         raise FedaimError(f"{out}: exists already. Choose another --out.")
-    clients: dict[str, dict[str, Any]] = {}
+    clients: dict[str, FoundClient] = {}
     for folder in map(Path.resolve, folders):
         found = discover(folder)
         for client in found:
             name = re.sub(r"\W+", "-", folder.name)[:40].strip("-") or "site"
-            name += f"-{client['task']}" if len(found) > 1 else ""
+            name += f"-{client.task}" if len(found) > 1 else ""
             clients[f"{name}-{len(clients) + 1}" if name.casefold() in map(str.casefold, clients) else name] = client
     write_atomically(out, _federation_text(clients, out.resolve().parent))
+    for name, client in clients.items():
+        _print_choice(name, client)
     say(f"Wrote {out}, with {', '.join(clients)}. Read it, then: fedaim data check {out}")
 
 
-def _federation_text(clients: dict[str, dict[str, Any]], home: Path) -> str:
-    def line(key: str, value: Path | str) -> str:
-        return tomli_w.dumps({key: value if isinstance(value, str) else Path(os.path.relpath(value, home)).as_posix()})
+def _print_choice(name: str, client: "FoundClient") -> None:
+    say(f"{name}: {client.task}, with the images in {client.images}")
+    for role, paths in client.files.items():
+        say(f"  {role}: {paths[0]}" + (f" and {len(paths) - 1} more shards" if len(paths) > 1 else ""))
+    if client.files and not client.can_train:
+        log.warning("%s: has only files that call themselves test or validation. Set `train` before a run.", name)
+    elif missing := [split for split in SPLITS if split not in client.files]:
+        source = "the training data" if "train" in client.files else "the annotations"
+        say(f"  {', '.join(missing)}: taken from {source}, by their own splits or else by a hash of image names")
+    for path in client.others:
+        say(f"  not used: {path}")
 
-    tasks = {client["task"] for client in clients.values()}
-    pairs = {(client["task"], client["images"]) for client in clients.values()}
+
+def _federation_text(clients: dict[str, "FoundClient"], home: Path) -> str:
+    def line(key: str, *values: Path | str) -> str:
+        texts = [v if isinstance(v, str) else Path(os.path.relpath(v, home)).as_posix() for v in values]
+        return tomli_w.dumps({key: texts if len(texts) > 1 else texts[0]})
+
+    tasks = {client.task for client in clients.values()}
+    pairs = {(client.task, client.images) for client in clients.values()}
     topology = "hfl" if len(tasks) == 1 else "vfl" if len(pairs) > len({images for _, images in pairs}) else "ftl"
     text = (
         "# Paths are relative to this file.\n"
@@ -121,9 +147,10 @@ def _federation_text(clients: dict[str, dict[str, Any]], home: Path) -> str:
     )
     for name, client in clients.items():
         text += "\n[[clients]]\n" + line("name", name)
-        text += "".join(line(key, client[key]) for key in ("task", "images", "annotations", *SPLITS) if key in client)
-        if missing := [split for split in SPLITS if split not in client]:
+        text += line("task", client.task) + line("images", client.images)
+        text += "".join(line(key, *client.files[key]) for key in ("annotations", *SPLITS) if key in client.files)
+        if missing := [split for split in SPLITS if split not in client.files]:
             text += f"# {', '.join(missing)}: from the annotations' split field, else by a hash of image names\n"
-        text += "".join("# " + line("also_found", path) for path in client.get("others", ()))
+        text += "".join("# " + line("also_found", path) for path in client.others)
         text += "# limit = 200  # for a quick trial: the first images of each split\n"
     return text

@@ -11,9 +11,9 @@ from PIL.Image import Image
 
 from fedaim.api import load_model
 from fedaim.cli.console import beside_floor, print_json, print_scores, print_slices, say, tell
-from fedaim.cli.options import ColumnNames, Encoding, FollowLinks, JsonFlag, Out, column_names
-from fedaim.data.image_folder import list_images
+from fedaim.cli.options import ColumnNames, Encoding, FollowLinks, JsonFlag, Out, Rule, column_names
 from fedaim.errors import FedaimError
+from fedaim.eval.vqa import VqaRule
 from fedaim.settings.data import DataSettings
 from fedaim.settings.file import check_settings
 from fedaim.storage.files import write_atomically
@@ -34,14 +34,16 @@ def caption(
     as_json: JsonFlag = False,
 ) -> None:
     """Describe images."""
-    files = [file for path in images for file in _image_files(path)]
+    from fedaim.data.loose_images import usable_images
+
+    files, is_one = usable_images(images), len(images) == 1 and not images[0].is_dir()
     from fedaim.inference.model import captions
 
     rows = []
     for file, output in zip(files, captions(load_model(model, decoder=decoder), files), strict=True):
         rows.append({"image": str(file), "caption": output.text, **_save_look(look, file, output.look)})
         if not as_json:
-            say(f"{file}: {output.text}" if len(files) > 1 else output.text)
+            say(output.text if is_one else f"{file}: {output.text}")
     if as_json:
         print_json(rows)
 
@@ -56,7 +58,9 @@ def ask(
     as_json: JsonFlag = False,
 ) -> None:
     """Answer questions about images."""
-    files, is_one = _image_files(image), len(questions) == 1 and not image.is_dir()
+    from fedaim.data.loose_images import usable_images
+
+    files, is_one = usable_images([image]), len(questions) == 1 and not image.is_dir()
     are_words = all(question.isascii() and " " not in question for question in questions)
     if len(questions) > 1 and are_words and not questions[0].endswith("?"):
         raise FedaimError(f'The question came as separate words. Put it in quotes: "{" ".join(questions)}"')
@@ -74,13 +78,6 @@ def ask(
         print_json(rows[0] if is_one else rows)
 
 
-def _image_files(path: Path) -> list[Path]:
-    files = [path / name for name in list_images(path)] if path.is_dir() else [path]
-    if not files or not files[0].exists():
-        raise FedaimError(f"{path}: is neither an image nor a folder of images. Check the path.")
-    return files
-
-
 def _save_look(folder: Path | None, image: Path, draw: Callable[[], Image]) -> dict[str, str]:
     """Under a name that no file has yet."""
     if folder is None:
@@ -95,7 +92,7 @@ def _save_look(folder: Path | None, image: Path, draw: Callable[[], Image]) -> d
 
 def evaluate(
     model: ModelFolder,
-    images: Annotated[Path, typer.Option(metavar="DIR", help="The folder of images.")],
+    images: Annotated[Path, typer.Option(metavar="DIR", help="The folder, archive or Parquet file of images.")],
     test: Annotated[list[Path], typer.Option(metavar="FILE", help="The annotation file; may be repeated.")],
     out: Out,
     shuffle_images: Annotated[
@@ -104,6 +101,7 @@ def evaluate(
     follow_links: FollowLinks = False,
     encoding: Encoding = "utf-8",
     columns: ColumnNames = None,
+    rule: Rule = VqaRule.official,
     decoder: Decoder = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -113,7 +111,7 @@ def evaluate(
     loaded = load_model(model, decoder=decoder)
     given = {"images": images, "test": test, "encoding": encoding, "follow_links": follow_links}
     data = check_settings(DataSettings, {**given, "task": loaded.task, "columns": column_names(columns)}, "options")
-    scores, assessment = evaluate_model(loaded, data, out, shuffle_images)
+    scores, assessment = evaluate_model(loaded, data, out, shuffle_images, rule)
     print_scores(scores if as_json else beside_floor(scores, assessment.floor), as_json)
     if not as_json:
         print_slices(assessment)

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from fedaim.eval.vqa import VqaRule
+
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
 FederationFile = Annotated[Path, typer.Argument(metavar="FILE", help="The federation, in TOML.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")]
@@ -13,6 +15,14 @@ Encoding = Annotated[str, typer.Option(help="The text files' encoding, if it is 
 ColumnNames = Annotated[
     list[str] | None,
     typer.Option("--column", metavar="FIELD=HEADER", help="Read a field from another header: image=photo_id."),
+]
+Rule = Annotated[
+    VqaRule,
+    typer.Option(
+        case_sensitive=False,
+        help="For VQA: the official script's rule, or that of the challenge server and TextVQA, which always "
+        "normalises answers.",
+    ),
 ]
 Overrides = Annotated[
     list[str] | None,

@@ -7,11 +7,12 @@ from typing import Annotated
 import typer
 
 from fedaim.cli.console import print_scores, say, tell
-from fedaim.cli.options import ColumnNames, Encoding, JsonFlag, column_names
+from fedaim.cli.options import ColumnNames, Encoding, JsonFlag, Rule, column_names
 from fedaim.errors import FedaimError, suggest
 from fedaim.eval.scores import CAPTION_METRICS, VQA_METRICS
+from fedaim.eval.vqa import VqaRule
 from fedaim.machine.terminal import log
-from fedaim.settings.data import DataSettings
+from fedaim.settings.data import Columns, DataSettings
 from fedaim.settings.file import check_settings
 
 
@@ -27,27 +28,24 @@ def score(
     metrics: Annotated[str | None, typer.Option(metavar="A,B", help="Only these metrics.")] = None,
     encoding: Encoding = "utf-8",
     columns: ColumnNames = None,
+    results_columns: Annotated[
+        list[str] | None,
+        typer.Option("--results-column", metavar="FIELD=HEADER", help="Like --column, for --results alone."),
+    ] = None,
+    rule: Rule = VqaRule.official,
     as_json: JsonFlag = False,
 ) -> None:
     """Score a file of predictions against references."""
-    from fedaim.data.dataset import log_skipped
-    from fedaim.data.readers import Reader
-    from fedaim.data.results_file import pair_predictions
+    from fedaim.data.results_file import read_pairs
     from fedaim.eval.predictions import score as score_samples
 
     task, known = ("vqa", VQA_METRICS) if kind is Kind.vqa else ("captioning", CAPTION_METRICS)
     wanted = _choose_metrics(metrics, known)
     given = {"task": task, "images": ".", "encoding": encoding, "columns": column_names(columns)}
     data = check_settings(DataSettings, given, "options")
-    reader = Reader(data.task, data.columns, data.encoding)
-    answered = [sample for sample in reader.read([references]) if sample.references]
-    if not answered:
-        raise FedaimError(f"{references}: holds no references. Name the file that has them.")
-    log_skipped(references.name, reader.skipped)
-    samples, predictions = zip(*pair_predictions(reader, answered, results), strict=True)
-    if len(samples) < len(answered):
-        log.warning("Only the %d of %d samples that have a prediction are scored.", len(samples), len(answered))
-    scores = score_samples(data.task, samples, predictions, wanted)
+    own = check_settings(Columns, column_names(results_columns), "--results-column")
+    samples, predictions = zip(*read_pairs(data, references, results, own), strict=True)
+    scores = score_samples(data.task, samples, predictions, wanted, vqa_rule=rule)
     values = {metric: value for metric, value in scores.values.items() if not wanted or metric in wanted}
     if not values:
         raise FedaimError(" ".join(scores.notes) or f"{references}: has no question of that type.")

@@ -2,15 +2,17 @@
 
 import ast
 import datetime
+import json
 import math
 import re
 import warnings
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from fedaim.data.limits import MAX_TEXT_LENGTH
 
-_TEXT_KEYS = ("answer", "raw", "caption", "text", "path")
+TEXT_KEYS = ("answer", "raw", "caption", "text", "path")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -40,11 +42,14 @@ def _spell(value: Any) -> str:
     if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
         raise BadCell(f"holds the date or time {value}, so its wording is lost. Format the column as text")
     if isinstance(value, dict):
-        for key in _TEXT_KEYS:
+        for key in TEXT_KEYS:
             if isinstance(value.get(key), str | int | float):
                 return _spell(value[key])
     if isinstance(value, str):
         return value
+    if isinstance(value, dict) and value:
+        key = next(iter(value))
+        raise BadCell(f"holds an object where text belongs. Give its text's path in `columns`, such as 'name.{key}'")
     raise BadCell(f"holds a {type(value).__name__} where text belongs. Write it as text")
 
 
@@ -57,6 +62,9 @@ def as_texts(value: Any) -> list[str]:
                 value = ast.literal_eval(re.sub(r"""(?<!\\)(['"])\s+(['"])""", r"\1, \2", value.strip()))
         except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
             pass
+    elif isinstance(value, str) and value.startswith('{"text":'):  # Label Studio's CSV, for several texts
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)["text"]
     items = value if isinstance(value, list) else [value]
     return [text for item in items if (text := _one_line(item if type(item) is str else _spell(item)))]
 
@@ -73,3 +81,10 @@ def as_id(value: Any) -> int | str:
         return value
     text = as_text(value)
     return int(text) if re.fullmatch(r"0|[1-9][0-9]{0,17}", text) else text
+
+
+def as_names(value: Any) -> list[str]:
+    """The images that a cell names, with forward slashes. "[1].jpg" is a name, and "['a.jpg']" a list of one."""
+    is_list = isinstance(value, list) or (isinstance(value, str) and value.startswith(("['", '["')))
+    names = as_texts(value) if is_list and isinstance(value, str) else map(as_text, value if is_list else [value])
+    return [name.replace("\\", "/") for name in names if name]

@@ -1,91 +1,177 @@
 """Looks through a site's folder for images and annotation files, for `fedaim init`."""
 
 import os
+import posixpath
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from statistics import median
 
-from fedaim.data.image_folder import ImageFolder, list_images
+from fedaim.data.collection import METADATA_FILES, SIDECAR_SUFFIXES, is_table
+from fedaim.data.image_files import NOT_UTF8, is_image, is_utf8, list_files, printable, without_suffix
+from fedaim.data.image_folder import ImageFolder
 from fedaim.data.json_formats import other_half
-from fedaim.data.readers import METADATA_FILES, SPLIT_NAMES, Reader
+from fedaim.data.packed import is_shard
+from fedaim.data.readers import Reader
+from fedaim.data.samples import Sample, examples
+from fedaim.data.split_names import split_in_path
 from fedaim.data.splits import read_name_list
 from fedaim.errors import FedaimError
 from fedaim.machine.terminal import log
-from fedaim.settings.base import Task
+from fedaim.settings.base import SPLITS, Task
 
-_SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".token", ".parquet", ".xlsx")
 TASKS: tuple[Task, ...] = ("vqa", "captioning")
 
 
-def discover(folder: Path) -> list[dict[str, Any]]:
-    """One client's data settings for each task that the folder has annotations for."""
-    images = list_images(folder)
-    if not images:
+@dataclass
+class FoundClient:
+    task: Task
+    images: Path
+    files: dict[str, list[Path]] = field(default_factory=dict)  # by setting: annotations, train, val or test
+    others: list[Path] = field(default_factory=list)  # would do as well, and are not used
+
+    @property
+    def can_train(self) -> bool:
+        return bool(self.files.keys() & {"train", "annotations"})
+
+
+@dataclass
+class _File:
+    path: Path
+    role: str
+    task: Task
+    images: list[str]  # those that it names and does not hold
+    has_references: bool
+    holds_images: bool
+
+
+def discover(folder: Path) -> list[FoundClient]:
+    """One client for each task that the folder has annotations for."""
+    if not is_utf8(str(folder)):
+        raise FedaimError(f"{printable(str(folder))}: {NOT_UTF8}.")
+    names = list_files(folder)
+    for name in names:
+        if not is_utf8(name):
+            log.warning("Left out %s: it %s.", printable(str(folder / name)), NOT_UTF8)
+    names = list(filter(is_utf8, names))
+    images = [name for name in names if is_image(folder, name)]
+    if not images and not any(map(is_shard, names)):
         raise FedaimError(f"{folder}: holds no images. Name a folder with images and annotation files in it.")
-    stems = {str((folder / image).with_suffix("")) for image in images}
-    files = [
-        path
-        for path in sorted(folder.rglob("*"))
-        if path.suffix.lower() in _SUFFIXES
-        and path.name.lower() not in METADATA_FILES
-        and str(path.with_suffix("")) not in stems
-    ]
-    lists: dict[str, Path] = {}
-    found: dict[Task, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
-    named: dict[Task, set[str]] = defaultdict(set)
-    for path in files:
-        split = _split_in(path.name)
-        try:
-            if split and read_name_list(path, "utf-8"):
-                lists[split] = path
-            elif not ("annotations" in path.name.lower() and other_half(path)):
-                task, names = _read(path)
-                found[task][split or "annotations"].append(path)
-                named[task].update(names)
-        except FedaimError as error:
-            log.warning("Left out %s", error)
-    if not found:
-        task, _ = _read(folder)
-        return [{"task": task, "images": folder}]
+    stems = {*images, *map(without_suffix, images)}
+    rest = [name for name in names if name not in stems and name.rpartition("/")[2].lower() not in METADATA_FILES]
+    rest = [n for n in rest if not (n.lower().endswith(SIDECAR_SUFFIXES) and n.rpartition(".")[0] in stems)]
+    if unknown := [name for name in rest if not (is_table(name) or is_shard(name))]:
+        log.warning(
+            "Left out %d files that are neither images nor annotations: %s", len(unknown), examples(unknown, 10)
+        )
+    files, lists = _read_all(folder, [name for name in rest if is_table(name) or is_shard(name)])
     clients = []
-    for task, by_role in sorted(found.items()):
-        chosen = {role: paths[0] for role, paths in by_role.items()}
-        others = [path for paths in by_role.values() for path in paths[1:]]
-        if "train" in chosen and "annotations" in chosen:
-            others.append(chosen.pop("annotations"))
-        if "annotations" in chosen:
-            chosen = {**lists, **chosen}
-        clients.append({"task": task, "images": _home(folder, images, named[task]), **chosen, "others": others})
+    for task in sorted({file.task for file in files}):
+        client = _client(folder, [file for file in files if file.task == task], lists)
+        if client := _with_images(client, folder, images, files):
+            clients.append(client)
+    clients = [client for client in clients if client.can_train] or clients or [FoundClient(_read(folder)[0], folder)]
+    used = {path for client in clients for paths in (*client.files.values(), client.others) for path in paths}
+    for path in [*(file.path for file in files), *(path for paths in lists.values() for path in paths)]:
+        if path not in used:
+            log.warning("Left out %s: nothing here to train on goes with it.", path)
     return clients
 
 
-def _split_in(name: str) -> str | None:
-    words = re.findall(r"[a-z]+", re.sub(r"([a-z])([A-Z])", r"\1 \2", name).lower())
-    return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), None)
-
-
-def _read(path: Path) -> tuple[Task, set[str]]:
-    """The task that the annotations are for, and the images that they name."""
-    for task in TASKS:
+def _read_all(folder: Path, names: list[str]) -> tuple[list[_File], dict[str, list[Path]]]:
+    """The annotation files, and the lists of image names for each split."""
+    files, lists = [], defaultdict(list)
+    for name in names:
+        path, split = folder / name, split_in_path(Path(name))
         try:
-            samples = Reader(task).read([path])
-        except FedaimError:
-            if task == TASKS[-1]:
-                raise
-            continue
-        if samples[0].question if task == "vqa" else any(sample.references for sample in samples):
-            return task, {sample.image for sample in samples}
+            if split and read_name_list(path, "utf-8"):
+                lists[split].append(path)
+            elif not ("annotations" in path.name.lower() and other_half(path)):
+                task, samples, reader = _read(path)
+                marks = {sample.split for sample in samples}
+                role = split or (marks.pop() if marks in ({"val"}, {"test"}) else "annotations")
+                images = [image for image in {s.image: None for s in samples} if image not in reader.packed.places]
+                has_references = any(sample.references for sample in samples)
+                files.append(_File(path, role, task, images, has_references, holds_images=not images))
+        except FedaimError as error:
+            log.warning("Left out %s", error)
+    return files, lists
+
+
+def _read(path: Path) -> tuple[Task, list[Sample], Reader]:
+    """The task that the annotations are for, and their samples."""
+    reader, asked = Reader("vqa"), []
+    with suppress(FedaimError):
+        asked = [sample for sample in reader.read([path]) if sample.question]
+    if asked and _are_questions(asked):
+        return "vqa", asked, reader
+    captions = Reader("captioning")
+    try:
+        samples = captions.read([path])
+    except FedaimError:
+        if not asked:
+            raise
+        samples = []
+    if any(sample.references for sample in samples):
+        return "captioning", samples, captions
+    if asked:
+        return "vqa", asked, reader
     raise FedaimError(f"{path}: holds neither captions nor questions.")
 
 
-def _home(folder: Path, images: list[str], named: set[str]) -> Path:
-    """The subfolder with the most images if it holds all that are named; else what holds every image."""
-    parents = [str(Path(image).parent) for image in images]
-    fullest = ImageFolder(folder / max(set(parents), key=parents.count), follow_links=True)
-    try:
-        if sum(fullest.locate(name) is None for name in named) <= len(named) // 100:
-            return fullest.root
-    except FedaimError:
-        pass
-    return folder / os.path.commonpath(parents)
+def _are_questions(samples: list[Sample]) -> bool:
+    """A column `text` may hold questions or captions, and a chat may only ever ask for a description."""
+    if 2 * sum(sample.question.endswith(("?", "？")) for sample in samples) > len(samples):
+        return True
+    lengths = [len(sample.references[0].split()) for sample in samples if sample.references]
+    return bool(lengths) and median(lengths) <= 4 and len({sample.question for sample in samples}) < len(samples)
+
+
+def _client(folder: Path, files: list[_File], lists: dict[str, list[Path]]) -> FoundClient:
+    client = FoundClient(files[0].task, folder)
+    for role in ("annotations", *SPLITS):
+        fitting = sorted((file for file in files if file.role == role), key=lambda file: not file.has_references)
+        if fitting:
+            first = fitting[0]
+            parts = [file for file in fitting if _shard_pattern(file.path) == _shard_pattern(first.path)]
+            client.files[role] = [file.path for file in (parts if first.holds_images else [first])]
+            client.others += [file.path for file in fitting if file.path not in client.files[role]]
+            if role != "test" and not first.has_references:
+                log.warning("%s: has questions but no answers, and training needs both.", first.path)
+    if "train" in client.files:
+        client.others += client.files.pop("annotations", [])
+    if "annotations" in client.files:
+        for split, paths in lists.items():
+            client.files.setdefault(split, paths[:1])
+            client.others += [path for path in paths if path not in client.files[split]]
+    return client
+
+
+def _shard_pattern(path: Path) -> tuple[Path, str]:
+    """Shards of one set differ in their numbers, and perhaps in a hash."""
+    return path.parent, re.sub(r"[0-9a-f]{8,}|\d+", "", path.name)
+
+
+def _with_images(client: FoundClient, folder: Path, images: list[str], files: list[_File]) -> FoundClient | None:
+    """Sets `images` to the narrowest place that has what the files name. None if no place has any of it."""
+    chosen = {path for paths in client.files.values() for path in paths}
+    named = [(file.path, file.images) for file in files if file.path in chosen and file.images]
+    if not named:
+        return client
+    parents = Counter(posixpath.dirname(image) for image in images)
+    if parents:
+        places = [folder / parents.most_common(1)[0][0], folder / os.path.commonpath(list(parents)), folder]
+    else:
+        places = [*[folder / name for name in list_files(folder) if is_shard(name)][:3], folder]
+    counts = {}
+    for place in dict.fromkeys(places):
+        with suppress(FedaimError):
+            source = ImageFolder(place, follow_links=True)
+            found = source.locate_all(named)[0]
+            counts[place] = len(found), not source.notes
+    if counts and not max(counts.values())[0]:
+        return None
+    client.images = max(counts, key=counts.__getitem__, default=folder)  # `data check` will say what is wrong
+    return client

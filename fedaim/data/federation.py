@@ -1,6 +1,8 @@
 """Loads every client's data for a federation that runs on one machine."""
 
-from fedaim.data.dataset import load_dataset, log_skipped
+from collections.abc import Mapping
+
+from fedaim.data.dataset import History, load_dataset, log_skipped
 from fedaim.data.overlap import find_overlaps
 from fedaim.data.samples import Dataset
 from fedaim.errors import FedaimError
@@ -9,11 +11,11 @@ from fedaim.machine.terminal import log
 from fedaim.settings.schema import Federation
 
 
-def load_datasets(federation: Federation) -> dict[str, Dataset]:
+def load_datasets(federation: Federation, histories: Mapping[str, History] | None = None) -> dict[str, Dataset]:
     datasets = {}
     for client in federation.clients:
         try:
-            datasets[client.name] = load_dataset(client)
+            datasets[client.name] = load_dataset(client, (histories or {}).get(client.name))
         except FedaimError as error:
             raise FedaimError(f"client {client.name}: {error}") from None
         log_skipped(client.name, datasets[client.name].skipped)

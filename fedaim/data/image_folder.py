@@ -3,87 +3,164 @@
 import os
 import posixpath
 import re
-import unicodedata
 from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from functools import cache
 from pathlib import Path, PureWindowsPath
+from urllib.parse import unquote
 
+from fedaim.data import label_studio
+from fedaim.data.archives import is_archive
+from fedaim.data.image_files import FIRST_RELEASE_SUFFIXES, is_image, is_utf8, list_files, may_be_image
+from fedaim.data.image_names import ImageNames, Match, fold_name
+from fedaim.data.packed import PackedImages, is_shard
+from fedaim.data.parquet_images import is_parquet
 from fedaim.errors import FedaimError
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif")
+_MISSING = "is not in the images folder"
 
 
-def list_images(folder: Path) -> list[str]:
-    """Sorted POSIX paths inside `folder`, hidden files aside."""
-    found, visited = [], set()
-    for parent, children, files in os.walk(folder, followlinks=True):
-        if (real := os.path.realpath(parent)) in visited:
-            children.clear()
-            continue
-        visited.add(real)
-        children[:] = sorted(child for child in children if not child.startswith("."))
-        inside = Path(parent).relative_to(folder)
-        found += [
-            (inside / name).as_posix()
-            for name in files
-            if name.lower().endswith(IMAGE_SUFFIXES) and not name.startswith(".")
-        ]
-    return sorted(found)
-
-
-def fold_name(name: str) -> str:
-    """Windows ignores letter case, and macOS stores accents apart from their letters."""
-    return unicodedata.normalize("NFC", name).casefold()
+def check_source(root: Path) -> None:
+    if not (root.is_dir() or is_archive(root) or is_parquet(root)):
+        raise FedaimError(
+            f"{root}: is not a folder, a zip or tar archive or a Parquet file. Set `images` to where the images are."
+        )
 
 
 class ImageFolder:
-    def __init__(self, root: Path, follow_links: bool = False) -> None:
-        if not root.is_dir():
-            raise FedaimError(f"{root}: is not a folder. Set `images` to the folder of photographs.")
-        self.root, self._follow_links = root.resolve(), follow_links
-        self._files = set(list_images(root))
-        self._by_tail: dict[str, list[str]] = defaultdict(list)
-        self._by_path: dict[str, list[str]] = defaultdict(list)
-        self._by_number: dict[int, list[str]] = defaultdict(list)
-        for file in sorted(self._files):
-            parts = fold_name(file).split("/")
-            self._by_path["/".join(parts)].append(file)
-            for start in range(len(parts)):
-                self._by_tail["/".join(parts[start:])].append(file)
-            stem = parts[-1].rpartition(".")[0]
-            self._by_tail[stem].append(file)
-            if number := re.search(r"[0-9]{1,18}$", stem):
-                self._by_number[int(number[0])].append(file)
+    """A folder of images, an archive or Parquet file of them, or a folder of such files."""
+
+    def __init__(
+        self, root: Path, follow_links: bool = False, packed: PackedImages | None = None, as_first_release: bool = False
+    ) -> None:
+        """`packed` has the images that lie in the annotation files themselves."""
+        check_source(root)
+        self.root, self._follow_links, self._as_first_release = root.resolve(), follow_links, as_first_release
+        self.packed = packed or PackedImages()
+        files = list_files(root) if root.is_dir() else []
+        if as_first_release:
+            files = [name for name in files if name.lower().endswith(FIRST_RELEASE_SUFFIXES)]
+        self.images = [name for name in files if is_utf8(name) and is_image(root, name)]
+        self.badly_named = [name for name in files if not is_utf8(name) and may_be_image(name)]
+        self._files, self._shards = set(files), [root / name for name in files if is_shard(name)]
+        self._folders = {fold_name(name.partition("/")[0]) for name in self.images if "/" in name}
+        self._names = ImageNames([*self.images, *self.packed.places])
+        self._has_all_packed = bool(self.images)
+        self._real_folder = cache(lambda name: (self.root / name).resolve())
+        self.notes: dict[str, None] = {}
 
     def locate(self, written: str) -> str | None:
-        """The path inside the folder, from a path, its tail, a bare stem or a COCO id."""
-        name = posixpath.normpath(written.replace("\\", "/"))
-        if name.startswith("/"):
-            name = os.path.relpath(Path(posixpath.dirname(name)).resolve() / Path(name).name, self.root)
-        if name.split("/")[0] == ".." or PureWindowsPath(name).is_absolute():
+        """The image's name here, from a path, its tail, a bare stem or a COCO id."""
+        return next(iter(self._find(written).images), None)
+
+    def locate_all(self, files: Iterable[tuple[Path, Iterable[str]]]) -> tuple[dict[str, str], dict[str, str]]:
+        """For the names that each file writes: their images, and why the others have none.
+
+        Together, names can show what none shows alone: "kettles/1.png" and "ladders/1.png" are not both "1.png".
+        """
+        matches: dict[str, Match] = {}
+        rivals: dict[str, str] = {}  # dropped start of a path > a written path that speaks against dropping it
+        for source, names in files:
+            here = {}
+            for written in dict.fromkeys(names):
+                try:
+                    here[written] = matches[written] = matches.get(written) or self._find(written)
+                except FedaimError as error:
+                    raise FedaimError(f"{source}: {error}") from None
+            for written, match in here.items():
+                if match.dropped and match.images[0] in here and not self._is_own_name(match.dropped):
+                    if _is_absolute(written):
+                        raise FedaimError(f"{source}: {self._leads_out(written)}")
+                    rivals[match.dropped] = match.images[0]
+        rivals = {} if self._as_first_release else {**self._contradictions(matches), **rivals}
+        found, missing = {}, {}
+        for written, (images, dropped) in matches.items():
+            if images and dropped not in rivals:
+                found[written] = images[0]
+            else:
+                clash = f" ({images[0]} is, but {rivals[dropped]} shows that folders matter)" if images else ""
+                missing[written] = _MISSING + clash
+        for dropped in {match.dropped for match in matches.values() if match.dropped} - rivals.keys():
+            if not self._is_own_name(dropped) and os.path.isdir(other := self.root.parent / dropped):  # noqa: PTH112
+                self.notes[f"Paths that start with '{dropped}/' were looked up in {self.root}, not in {other}."] = None
+        return found, missing
+
+    def _contradictions(self, matches: Mapping[str, Match]) -> dict[str, str]:
+        starts = {match.dropped: written for written, match in matches.items() if match.dropped}
+        own = next((written for start, written in starts.items() if self._is_own_name(start)), None)
+        rivals = {}
+        for start in starts:
+            last = start.rpartition("/")[2]
+            if not self._is_own_name(start) and (own or last in self._folders):
+                rivals[start] = own or f"the folder {last}"
+        claims: dict[str, dict[str, str]] = defaultdict(dict)
+        for written, match in matches.items():
+            if match.dropped and match.dropped not in rivals:
+                claims[match.images[0]][match.dropped] = written
+        for claim in claims.values():
+            longest = max(claim, key=len)
+            if others := [start for start in claim if not f"/{longest}".endswith(f"/{start}")]:
+                rivals |= {**dict.fromkeys(others, claim[longest]), longest: claim[others[0]]}
+        return rivals
+
+    def _is_own_name(self, start: str) -> bool:
+        return start.rpartition("/")[2] in (fold_name(self.root.name), fold_name(self.root.name).partition(".")[0])
+
+    def _find(self, written: str) -> Match:
+        if written in self.packed.places:
+            return Match([written])
+        self._open_packed()
+        match = self._match(written)
+        if len(match.images) > 1:
             raise FedaimError(
-                f"the image path '{written}' leads out of {self.root}. Write paths relative to that folder."
-            )
-        matches = [name] if name in self._files else self._near(fold_name(name))
-        if len(matches) > 1:
-            raise FedaimError(
-                f"the image '{written}' could be {matches[0]} or {matches[1]} in {self.root}. "
+                f"the image '{written}' could be {match.images[0]} or {match.images[1]} in {self.root}. "
                 "Write its whole path inside that folder."
             )
-        if matches and not self._follow_links and not (self.root / matches[0]).resolve().is_relative_to(self.root):
+        if match.images and not self._follow_links and self._is_link_out(match.images[0]):
             raise FedaimError(
                 f"the image '{written}' is a link that leads out of {self.root}. "
                 "If you trust the folder, set follow_links = true."
             )
-        return matches[0] if matches else None
+        return match
 
-    def _near(self, name: str) -> list[str]:
-        if matches := self._by_path.get(name) or self._by_tail.get(name):
-            return matches
-        if re.fullmatch(r"[0-9]{1,18}", name):
-            return self._by_number.get(int(name), [])
-        # The annotation may start above the folder, as "val2014/x.jpg" does for a folder of val2014 alone.
-        while "/" in name:
-            name = name.partition("/")[2]
-            if name in self._by_path:
-                return self._by_path[name]
-        return []
+    def _match(self, written: str) -> Match:
+        for name, start in label_studio.upload_names(written):
+            if images := self._names.find(name).images:
+                return Match(images, start)
+        name = label_studio.local_path(written) or written
+        if re.match(r"[a-z][a-z0-9]+://", name):  # nothing is ever fetched
+            name = unquote(re.split("[?#]", name)[0].partition("://")[2])
+        name = posixpath.normpath(name.replace("\\", "/"))
+        if name.startswith("/") and "\0" not in name:
+            here = Path(os.path.realpath(posixpath.dirname(name))) / posixpath.basename(name)
+            if here.is_relative_to(self.root):
+                name = here.relative_to(self.root).as_posix()
+            elif os.path.lexists(here):  # otherwise it is a path on another machine, and its end may fit
+                raise FedaimError(self._leads_out(written))
+        if name.split("/")[0] == "..":
+            raise FedaimError(self._leads_out(written))
+        match = self._names.find(name)
+        # A file of another kind is taken by its exact path, so that checking it can say what it is.
+        return Match([name]) if name in self._files and (not match.images or match.dropped) else match
+
+    def _open_packed(self) -> None:
+        """Only now, since annotation files that hold their own images need no others."""
+        if not self._has_all_packed:
+            self._has_all_packed = True
+            for file in self._shards if self.root.is_dir() else [self.root]:
+                self.packed.add_all(file, with_own_name=self.root.is_dir())
+            self._names = ImageNames(self.packed.places)
+
+    def _is_link_out(self, image: str) -> bool:
+        if image in self.packed.places:
+            return False
+        folder, _, name = image.rpartition("/")
+        path = self._real_folder(folder) / name
+        return not (path.resolve() if path.is_symlink() else path).is_relative_to(self.root)
+
+    def _leads_out(self, written: str) -> str:
+        return f"the image path '{written}' leads out of {self.root}. Write paths relative to that folder."
+
+
+def _is_absolute(written: str) -> bool:
+    return written.startswith("/") or PureWindowsPath(written).is_absolute()

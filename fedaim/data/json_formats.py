@@ -1,11 +1,13 @@
-"""Rows from JSON: COCO, Karpathy, official VQA, lists of objects and JSON Lines."""
+"""Rows from JSON: JSON Lines, lists of objects, COCO, Karpathy, official VQA, and files keyed by split or by id."""
 
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fedaim.data.columns import Row, Schema, fold
+from fedaim.data.columns import TEXT_FIELD, Row, Schema, fold
+from fedaim.data.records import Records
+from fedaim.data.split_names import split_named
 from fedaim.data.text_files import parse_json
 from fedaim.errors import FedaimError
 
@@ -21,38 +23,139 @@ def json_rows(text: str, schema: Schema) -> Iterator[Row]:
     # A line that closes an object, followed by one that opens another with no comma between them.
     if re.match(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{", text[:_LONGEST_FIRST_LINE]):
         lines = enumerate(re.split(r"\r\n|\r|\n", text), 1)
-        return schema.placed_rows((f"line {n}", parse_json(line, schema.path, n)) for n, line in lines if line.strip())
-    document = parse_json(text, schema.path)
-    if isinstance(document, list):
-        return schema.rows(document)
-    parts = {fold(key): value for key, value in document.items() if isinstance(value, list)}
+        records = ((f"line {n}", parse_json(line, schema.path, n)) for n, line in lines if line.strip())
+        return Records(schema).placed(records)
+    return _document_rows(parse_json(text, schema.path), Records(schema))
+
+
+def _document_rows(document: Any, records: Records, may_hold_splits: bool = True) -> Iterator[Row]:
+    schema = records.schema
+    if not isinstance(document, dict):
+        return records.listed(document)
+    lists = {fold(key): value for key, value in document.items() if isinstance(value, list)}
+    parts = {key: value for key, value in lists.items() if not value or isinstance(value[0], dict)}
     if "images" in parts and schema.task == "captioning":
-        return _listed_images(parts["images"], parts.get("annotations", []), schema)
-    for name in ("questions", "annotations", "data"):
-        if name in parts:
-            return schema.rows(parts[name], name.removesuffix("s").replace("data", "item"))
-    if schema.is_header(list(document)):
-        return schema.rows([document])
-    if schema.task == "captioning" and all(Path(name).suffix for name in document):
-        return ((f"key '{name}'", {"image": name, "caption": value}) for name, value in document.items())
-    raise schema.no_header()
+        return _listed_images(parts["images"], parts.get("annotations", []), records)
+    if parts.keys() & {"questions", "annotations"} and not _names_an_image(document, schema):
+        return _questions_and_answers(parts, records)
+    if "data" in lists and all(isinstance(row, list) for row in lists["data"]) and lists.get("columns"):
+        return records.listed([dict(zip(map(str, lists["columns"]), row, strict=False)) for row in lists["data"]])
+    if "data" in lists:
+        return records.listed(lists["data"])
+    if may_hold_splits and any(split_named(key) and isinstance(document[key], list | dict) for key in document):
+        return _by_split(document, records)
+    if schema.is_header(list(document)) or _names_an_image(document, schema):
+        return records.listed(_by_column(document, schema) or [document])
+    if holders := [key for key, value in document.items() if _holds_samples(value, records)]:
+        if len(holders) > 1:
+            raise FedaimError(f"{schema.path}: has samples under '{holders[0]}' and '{holders[1]}'. Keep one list.")
+        return _document_rows(document[holders[0]], records, may_hold_splits=False)
+    return _keyed(document, records)
 
 
-def _listed_images(images: list[Any], annotations: list[Any], schema: Schema) -> Iterator[Row]:
+def _names_an_image(document: dict[str, Any], schema: Schema) -> bool:
+    """As a file of JSON Lines does that has one line."""
+    values = list(document.values())
+    found = [values[i] for i in schema.match([k if fold(k) != "name" else "" for k in document]).get("image", ())]
+    return any(isinstance(value[0] if isinstance(value, list) and value else value, str) for value in found)
+
+
+def _holds_samples(value: Any, records: Records) -> bool:
+    """Whether this is a list or a mapping of records that name their own images, under a key that means nothing."""
+    items = list(value.values())[:1] if isinstance(value, dict) else value[:1] if isinstance(value, list) else []
+    if not items or not isinstance(items[0], dict):
+        return False
+    rows = records.fields("item 1", items[0])
+    return any(row.get("image") and row.keys() & {"caption", "question", "answer"} for row in rows)
+
+
+def _by_split(document: dict[str, Any], records: Records) -> Iterator[Row]:
+    for key, part in document.items():
+        if (split := split_named(key)) and isinstance(part, list | dict) and part:
+            for place, fields in _document_rows(part, records, may_hold_splits=False):
+                yield f"'{key}', {place}", {**fields, "split": split, "part": split}
+        elif isinstance(part, list) and part:
+            yield f"'{key}'", {"left_out": "is not the name of a split"}
+
+
+def _by_column(document: dict[str, Any], schema: Schema) -> list[dict[str, Any]]:
+    """A data frame saves each column as a list, or as a mapping from the row's number."""
+    found, values = schema.match(list(document)), list(document.values())
+    main = [values[positions[0]] for name, positions in found.items() if name != "maybe_split"]
+    if len(main) > 1 and all(isinstance(column, dict) and column.keys() == main[0].keys() for column in main):
+        return [{key: v.get(row) for key, v in document.items() if isinstance(v, dict)} for row in main[0]]
+    if len(main) > 1 and all(isinstance(column, list) for column in main):
+        if len({len(column) for column in main}) > 1:
+            raise FedaimError(f"{schema.path}: its columns differ in length. Give each image its own object.")
+        whole = {key: v for key, v in document.items() if isinstance(v, list) and len(v) == len(main[0])}
+        return [dict(zip(whole, row, strict=True)) for row in zip(*whole.values(), strict=True)]
+    return []
+
+
+def _keyed(document: dict[str, Any], records: Records) -> Iterator[Row]:
+    """Each key is an image, or else the id of a record that names its image."""
+    schema, has_text = records.schema, False
+    for key, value in document.items():
+        place, items = f"key '{key}'", value if isinstance(value, list) else [value]
+        if schema.task == "captioning" or schema.is_results:
+            is_plain = not any(isinstance(item, dict | list) for item in items)
+            if is_plain or (schema.as_first_release and Path(key).suffix):
+                has_text = True
+                name = "image" if schema.task == "captioning" else "question_id"
+                yield place, {name: key, TEXT_FIELD[schema.task]: value if schema.as_first_release else items}
+                continue
+        if not all(isinstance(item, dict) for item in items):
+            raise schema.no_header()
+        rows = [fields for item in items for fields in records.fields(place, item)]
+        for fields in rows:
+            has_text = has_text or bool(fields.keys() & {"caption", "question", "answer"})
+            is_named = fields.get("image") or fields.get("image_id") is not None
+            if schema.task == "vqa" and len(rows) == 1 and (is_named or not fields.get("question")):
+                fields.setdefault("question_id", key)
+            elif not is_named:
+                fields["image"] = key
+            yield place, fields
+    if not has_text:
+        raise schema.no_header()
+
+
+def _file_names(images: list[Any], records: Records) -> Iterator[Row]:
+    for number, image in enumerate(images, 1):
+        rows = records.fields(f"image {number}", image)
+        own = {fold(key): value for key, value in image.items()} if isinstance(image, dict) else {}
+        for fields in rows:
+            if (image_id := own.get("cocoid", own.get("id"))) is not None:
+                fields["image_id"] = image_id
+            if own.get("filepath") and own.get("filename"):
+                fields["image"] = f"{own['filepath']}/{own['filename']}"
+            yield f"image {number}", fields
+
+
+def _listed_images(images: list[Any], annotations: list[Any], records: Records) -> Iterator[Row]:
     """COCO keeps captions in a list of their own; Karpathy's files keep them under each image."""
     names = {}
-    for (place, fields), image in zip(schema.rows(images, "image"), images, strict=True):
-        own = {fold(key): value for key, value in image.items()}
-        if (image_id := own.get("cocoid", own.get("id"))) is not None:
-            fields["image_id"] = image_id
-        if own.get("filepath") and own.get("filename"):
-            fields["image"] = f"{own['filepath']}/{own['filename']}"
+    for place, fields in _file_names(images, records):
         names[str(fields.get("image_id"))] = fields.get("image")
         yield place, {**fields, "listing": True}
-    for place, fields in schema.rows(annotations, "annotation"):
+    for place, fields in records.listed(annotations, "annotation"):
         if "caption" not in fields:
-            raise FedaimError(f"{schema.path}, {place}: has no 'caption'. Use COCO's captions file.")
+            raise FedaimError(f"{records.schema.path}, {place}: has no 'caption'. Use COCO's captions file.")
         yield place, {"image": names.get(str(fields.get("image_id"))), **fields}
+
+
+def _questions_and_answers(parts: dict[str, list[Any]], records: Records) -> Iterator[Row]:
+    """One half of the official format or both, and perhaps a list that gives each image id its file."""
+    is_first_release = records.schema.as_first_release
+    listed = () if is_first_release else _file_names(parts.get("images", []), records)
+    images = {
+        str(fields.get("image_id")): {name: fields[name] for name in ("image", "split", "group") if fields.get(name)}
+        for _, fields in listed
+    }
+    halves = [name for name in ("questions", "annotations") if name in parts]
+    for number, name in enumerate(halves[:1] if is_first_release else halves):
+        for place, fields in records.listed(parts[name], name.removesuffix("s")):
+            if not number or "question_id" in fields:
+                yield place, {**images.get(str(fields.get("image_id")), {}), **fields} if images else fields
 
 
 def other_half(path: Path) -> Path | None:

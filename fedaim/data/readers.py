@@ -1,30 +1,40 @@
 """Reads annotation files of any supported format, told apart by content, into samples."""
 
 import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from fedaim.data import tables
-from fedaim.data.cells import BadCell, as_id, as_text, as_texts
-from fedaim.data.columns import Row, Schema, fold
-from fedaim.data.image_folder import list_images
+from fedaim.data.archives import ZIP_MAGIC, is_archive
+from fedaim.data.cells import BadCell, as_id, as_names, as_text, as_texts
+from fedaim.data.collection import Collection
+from fedaim.data.columns import Findings, Row, Schema, shared_columns
+from fedaim.data.image_files import printable
 from fedaim.data.json_formats import is_json, json_rows, other_half
 from fedaim.data.limits import MAX_ROWS
+from fedaim.data.packed import PackedImages
+from fedaim.data.parquet import parquet_rows
+from fedaim.data.parquet_images import PARQUET_MAGIC, is_parquet
 from fedaim.data.samples import Sample, Skipped
-from fedaim.data.text_files import read_bytes, read_text
+from fedaim.data.split_names import split_in_file_name, split_named
+from fedaim.data.text_files import decode_text, read_bytes
 from fedaim.errors import FedaimError
 from fedaim.settings.base import Task
 from fedaim.settings.data import Columns
 
-SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training", "restval"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
+_UNREAD_FORMATS = {
+    b"\xd0\xcf\x11\xe0": "is an old or password-protected Excel file. Save it as xlsx or CSV",
+    b"ARROW1": "is an Arrow file. Save it as Parquet",
+    b"\xff\xff\xff\xff": "is an Arrow file. Save it as Parquet",
+    b"7z\xbc\xaf": "is a 7-Zip archive. Unpack it",
+    b"Rar!\x1a": "is a RAR archive. Unpack it",
+    b"\x28\xb5\x2f\xfd": "is compressed with Zstandard. Unpack it",
+    b"version https://git-lfs": "is a Git LFS pointer, not the data. Run `git lfs pull`",
 }
-METADATA_FILES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+Key = tuple[str, int | str]  # the part of the files in which an id is unique, and the id
 
 
 @contextmanager
@@ -46,88 +56,121 @@ class Reader:
     task: Task
     columns: Columns = field(default_factory=Columns)
     encoding: str = "utf-8"
-    skipped: list[Skipped] = field(default_factory=list)
+    as_first_release: bool = False  # for a run that began then, and must go on with the same samples
+    is_results: bool = False
+    may_lack_columns: bool = False
+    skipped: list[Skipped] = field(default_factory=list)  # faulty; too many stop a run
+    set_aside: list[Skipped] = field(default_factory=list)  # left out on purpose
+    findings: Findings = field(default_factory=Findings)
+    packed: PackedImages = field(default_factory=PackedImages)
 
     @_without_cycle_collection()
-    def read(self, paths: Sequence[Path]) -> list[Sample]:
-        """Rows with one id, in one file or several, make one sample."""
-        samples: dict[int | str, Sample] = {}
-        references: dict[int | str, list[str]] = {}
-        for path in self._with_other_halves(paths):
+    def read(self, paths: Sequence[Path], splits_by_name: bool = False) -> list[Sample]:
+        """Rows with one id, in one file or several, make one sample. Files' names may give their splits."""
+        samples: dict[Key, Sample] = {}
+        references: dict[Key, list[str]] = {}
+        named_splits: dict[Key, str] = {}
+        paths = self._with_other_halves(paths)
+        splits = [split_in_file_name(path.name) if splits_by_name else "" for path in paths]
+        for path, file_split in zip(paths, splits, strict=True):
+            file_part, doubtful = file_split if all(splits) else "", _DoubtfulSplits()
             for place, fields in self.rows(path):
                 try:
-                    sample = self._sample(fields, position=len(samples))
-                    if sample is None:
-                        self.skipped.append(Skipped(f"{path.name}, {place}", "names no image"))
-                    elif self._lacks_text(sample, fields):
-                        self.skipped.append(Skipped(f"{path.name}, {place}", "has an empty cell"))
-                    elif (known := samples.setdefault(sample.id, sample)) is not sample:
-                        samples[sample.id] = _merge(known, sample)
+                    if (sample := self._usable(fields, len(samples), path, place)) is None:
+                        continue
+                    key = fields.get("part") or file_part, sample.id
+                    if split := doubtful.split(fields.get("maybe_split")) or fields.get("named_split") or file_split:
+                        named_splits.setdefault(key, split)
+                    if (known := samples.setdefault(key, sample)) is not sample:
+                        samples[key] = _merge(known, sample)
                         if known.references:
-                            references.setdefault(sample.id, list(known.references)).extend(sample.references)
+                            references.setdefault(key, list(known.references)).extend(sample.references)
                 except BadCell as error:
                     raise FedaimError(f"{path}, {place}: {error}.") from None
         if not samples:
-            why = "".join(f" ({skip.item} {skip.reason})" for skip in self.skipped[-1:])
+            why = "".join(f" ({skip.item} {skip.reason})" for skip in (self.set_aside + self.skipped)[-1:])
             raise FedaimError(f"{paths[0]}: holds no {self.task} samples{why}. Check the file and `task`.")
         for key, texts in references.items():
             samples[key] = replace(samples[key], references=tuple(texts))
+        if named_splits and self.columns.split != "":
+            self._apply_named_splits(samples, named_splits, paths[0] if splits_by_name else None)
         return list(samples.values())
 
+    def _apply_named_splits(self, samples: dict[Key, Sample], named: dict[Key, str], source: Path | None) -> None:
+        """A name says less than a split column does: people train on all of "val2014" on purpose."""
+        splits = {sample.split or named.get(key, "") for key, sample in samples.items()}
+        if splits in ({"val"}, {"test"}) and source:
+            note = f"{source}: calls itself {'validation' if 'val' in splits else 'test'} data, and is trained on."
+            self.findings.notes[note] = None
+        if len(splits) > 1:
+            for key, split in named.items():
+                if not samples[key].split:
+                    samples[key] = replace(samples[key], split=split)
+
     def rows(self, path: Path) -> Iterator[Row]:
-        for count, row in enumerate(self._folder_rows(path) if path.is_dir() else self._file_rows(path)):
+        for count, row in enumerate(self._rows(path)):
             if count >= MAX_ROWS:
                 raise FedaimError(f"{path}: has over {MAX_ROWS:,} rows. Split it and list the parts.")
             yield row
 
-    def _file_rows(self, path: Path) -> Iterator[Row]:
-        schema, magic = Schema(path, self.task, self.columns), read_bytes(path, 4)
-        if magic == b"PAR1":
-            return tables.parquet_rows(schema)
-        if magic == b"PK\x03\x04":
-            return tables.xlsx_rows(schema)
-        if magic == b"\xd0\xcf\x11\xe0":
-            raise FedaimError(f"{path}: is an old or password-protected Excel file. Save it as xlsx or CSV.")
-        text = read_text(path, self.encoding)
+    def _rows(self, path: Path) -> Iterator[Row]:
+        options = self.findings, self.as_first_release, self.is_results, self.may_lack_columns
+        schema = Schema(path, self.task, self.columns, *options)
+        if path.is_dir() or is_archive(path):
+            return Collection(schema, self.encoding, self.packed, self._rows).rows()
+        if is_parquet(path):
+            return parquet_rows(schema, self.packed)
+        content = read_bytes(path)
+        if content.startswith(PARQUET_MAGIC):
+            return parquet_rows(schema, self.packed, content)
+        if content.startswith(ZIP_MAGIC):
+            return tables.xlsx_rows(content, schema)
+        for magic, problem in _UNREAD_FORMATS.items():
+            if content.startswith(magic):
+                raise FedaimError(f"{path}: {problem}.")
+        text = decode_text(content, path, self.encoding)
+        del content
         return json_rows(text, schema) if is_json(text) else tables.text_rows(text, schema)
-
-    def _folder_rows(self, folder: Path) -> Iterator[Row]:
-        """A Hugging Face imagefolder, or else a .txt beside each image."""
-        metadata = sorted(path for path in folder.rglob("*") if path.name.lower() in METADATA_FILES)
-        for path in metadata:
-            inside = path.parent.relative_to(folder)
-            for place, fields in self._file_rows(path):
-                if isinstance(fields.get("image"), str):
-                    fields["image"] = (inside / fields["image"].strip()).as_posix()
-                yield f"{path.relative_to(folder)}, {place}", {"split": _folder_split(inside), **fields}
-        if metadata or self.task != "captioning":
-            return
-        notes = {str(path.with_suffix("")): path for path in folder.rglob("*.[tT][xX][tT]")}
-        for image in list_images(folder) if notes else ():
-            note = notes.get(str(folder / image)) or notes.get(str((folder / image).with_suffix("")))
-            captions = read_text(note, self.encoding).splitlines() if note else []
-            yield image, {"image": image, "caption": captions, "split": _folder_split(Path(image).parent)}
 
     def _with_other_halves(self, paths: Sequence[Path]) -> Sequence[Path]:
         if self.task == "vqa" and len(paths) == 1 and paths[0].suffix.lower() == ".json":
             return [paths[0], other] if (other := other_half(paths[0])) else paths
         return paths
 
-    def _sample(self, fields: dict[str, Any], position: int) -> Sample | None:
-        image = as_text(fields.get("image")).replace("\\", "/")
+    def _usable(self, fields: dict[str, Any], position: int, path: Path, place: str) -> Sample | None:
+        """The row's sample, or None once it is recorded why there is none."""
+        where = place if fields.get("is_file") else f"{printable(path.name)}, {place}"
+        if "left_out" in fields or ("rejected" in fields and _is_flagged(fields["rejected"])):
+            self.set_aside.append(Skipped(where, fields.get("left_out", "is flagged as rejected or precanned")))
+            return None
+        image, *more = as_names(fields.get("image")) or [""]
+        sample = self._sample(fields, image, position)
+        if sample is None and "if_no_image" in fields:
+            self.set_aside.append(Skipped(where, fields["if_no_image"]))
+        elif sample is None:
+            self.skipped.append(Skipped(where, "names no image"))
+        elif self._lacks_text(sample, fields):
+            self.skipped.append(Skipped(where, fields.get("if_empty", "has an empty cell")))
+        else:
+            self.set_aside += [
+                Skipped(name, f"is a further image beside {image}, and only that is used") for name in more
+            ]
+            return sample
+        return None
+
+    def _sample(self, fields: dict[str, Any], image: str, position: int) -> Sample | None:
         image_id = as_id(fields.get("image_id"))
-        split = as_text(fields.get("split"))
-        if split and fold(split) not in SPLIT_NAMES:
-            raise BadCell(f"'{split}' is not a split. Write train, val or test")
-        split = split and SPLIT_NAMES[fold(split)]
+        written = as_text(fields.get("split"))
+        if written and not split_named(written):
+            raise BadCell(f"'{written}' is not a split. Write train, val or test, or set columns = {{ split = \"\" }}")
+        split, columns, group = split_named(written), fields.get("columns", {}), as_text(fields.get("group"))
         if self.task == "captioning":
             if not image and image_id == "":
                 return None
-            captions = tuple(as_texts(fields.get("caption")))
-            key = image if image_id == "" else image_id
-            return Sample(key, image or str(image_id), captions, split=split, columns=fields.get("columns", {}))
+            key, captions = image if image_id == "" else image_id, tuple(as_texts(fields.get("caption")))
+            return Sample(key, image or str(image_id), captions, split=split, columns=columns, group=group)
         question_id = as_id(fields.get("question_id"))
-        if not image and image_id == "" and question_id == "":
+        if not image and image_id == "" and (question_id == "" or "if_no_image" in fields):
             return None
         return Sample(
             id=position if question_id == "" else question_id,
@@ -136,7 +179,8 @@ class Reader:
             question=" ".join(as_text(fields.get("question")).split()),
             answer_type=as_text(fields.get("answer_type")).lower(),
             split=split,
-            columns=fields.get("columns", {}),
+            columns=columns,
+            group=group,
         )
 
     def _lacks_text(self, sample: Sample, fields: dict[str, Any]) -> bool:
@@ -144,7 +188,31 @@ class Reader:
         if "question" in fields and not sample.question:
             return True
         is_blank = ("caption" in fields or "answer" in fields) and not sample.references
-        return is_blank and sample.split != "test" and "listing" not in fields
+        return is_blank and "test" not in (sample.split, fields.get("named_split")) and "listing" not in fields
+
+
+class _DoubtfulSplits:
+    """A column such as `set` or `subset` may hold splits, or something else altogether. It may not hold both."""
+
+    def __init__(self) -> None:
+        self._seen: dict[bool, str] = {}
+
+    def split(self, value: Any) -> str:
+        if not isinstance(value, str) or not value.strip():
+            return ""
+        self._seen[bool(split_named(value))] = value
+        if len(self._seen) > 1:
+            raise BadCell(
+                f"one column holds the split '{self._seen[True]}', and '{self._seen[False]}', which is none. "
+                'Write train, val or test, or set columns = { split = "" }'
+            )
+        return split_named(value)
+
+
+def _is_flagged(flags: Any) -> bool:
+    return any(
+        str(flag).strip().lower() in ("true", "1", "1.0", "yes") for flag in (flags if type(flags) is list else [flags])
+    )
 
 
 def _merge(known: Sample, new: Sample) -> Sample:
@@ -153,6 +221,7 @@ def _merge(known: Sample, new: Sample) -> Sample:
         ("image", known.image, image),
         ("question", known.question, new.question),
         ("split", known.split, new.split),
+        ("group", known.group, new.group),
     ):
         if first and second and first != second:
             raise BadCell(f"gives {new.id!r} the {name} '{second}', but it had '{first}'. Correct one")
@@ -163,9 +232,13 @@ def _merge(known: Sample, new: Sample) -> Sample:
         known.question or new.question,
         known.answer_type or new.answer_type,
         known.split or new.split,
-        columns={**known.columns, **{k: v if known.columns.get(k, v) == v else "" for k, v in new.columns.items()}},
+        columns=agreed_columns(known.columns, new.columns),
+        group=known.group or new.group,
     )
 
 
-def _folder_split(folder: Path) -> str:
-    return next((part for part in folder.parts if fold(part) in SPLIT_NAMES), "")
+def agreed_columns(known: Mapping[str, str], new: Mapping[str, str]) -> Mapping[str, str]:
+    if known is new or not (known and new):
+        return known or new
+    agreed = {header: value if known.get(header, value) == value else "" for header, value in new.items()}
+    return shared_columns(tuple({**known, **agreed}.items()))

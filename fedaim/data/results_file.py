@@ -1,43 +1,109 @@
 """Pairs a file of predictions with a file of references."""
 
+import re
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
-from fedaim.data.cells import BadCell, as_id, as_text, as_texts
+from fedaim.data.cells import BadCell, as_id, as_names, as_text, as_texts
+from fedaim.data.columns import TASK_FIELDS, TEXT_FIELD
+from fedaim.data.dataset import log_skipped
+from fedaim.data.image_names import ImageNames
 from fedaim.data.readers import Reader
 from fedaim.data.samples import Sample
+from fedaim.data.splits import by_image
 from fedaim.errors import FedaimError
+from fedaim.machine.terminal import log
+from fedaim.settings.data import Columns, DataSettings
+
+
+def read_pairs(data: DataSettings, references: Path, results: Path, own: Columns) -> list[tuple[Sample, str]]:
+    """A column in `data` counts for whichever of the two files has it, and one in `own` for the results."""
+    reader = Reader(data.task, data.columns, data.encoding, may_lack_columns=True)
+    answered = [sample for sample in reader.read([references]) if sample.references]
+    if not answered:
+        raise FedaimError(f"{references}: holds no references. Name the file that has them.")
+    log_skipped(references.name, reader.skipped + reader.set_aside)
+    own_columns = own.model_dump(exclude_none=True)
+    columns = Columns(**{**data.columns.model_dump(), **own_columns})
+    results_reader = Reader(data.task, columns, data.encoding, is_results=True, may_lack_columns=True)
+    pairs = pair_predictions(results_reader, answered, results)
+    for name, header in columns:
+        found = results_reader.findings.columns | (set() if name in own_columns else reader.findings.columns)
+        if header and name in TASK_FIELDS[data.task] and name not in found:
+            raise FedaimError(f"{results}: has no column '{header}' to read the {name} from. Correct the option.")
+    for note in (*reader.findings.notes, *results_reader.findings.notes):
+        log.warning("%s", note)
+    if len(pairs) < len(answered):
+        log.warning("Only the %d of %d samples that have a prediction are scored.", len(pairs), len(answered))
+    return pairs
 
 
 def pair_predictions(reader: Reader, samples: list[Sample], path: Path) -> list[tuple[Sample, str]]:
     """In the order of `samples`. A row names its sample by id, or else by image (and question)."""
-    is_vqa = reader.task == "vqa"
-    id_field, text_field = ("question_id", "answer") if is_vqa else ("image_id", "caption")
-    named: dict[object, list[Sample]] = defaultdict(list)
-    for sample in samples:
-        for key in {sample.id, (sample.image, ""), (sample.image, sample.question)}:
-            named[key].append(sample)
-    predictions: dict[int | str, str] = {}
+    finder, text_field = _Finder(samples, reader.task == "vqa"), TEXT_FIELD[reader.task]
+    predictions: dict[int, str] = {}
     for place, fields in reader.rows(path):
-        if "listing" in fields:
+        if "listing" in fields or "left_out" in fields:
             continue
         try:
-            image = as_text(fields.get("image", fields.get("image_id"))).replace("\\", "/")
-            given, question = as_id(fields.get(id_field)), " ".join(as_text(fields.get("question")).split())
-            matches = named.get(given) or (named.get((image, question)) if given == "" or not is_vqa else None)
-            label = repr(image if given == "" else given)
-            texts = as_texts(fields.get(text_field))
-            if text_field not in fields or len(texts) > 1:
-                raise BadCell(f"must have exactly one '{text_field}'")
-            if not matches:
-                raise BadCell(f"{label} is not in the references. Check that the files belong together")
-            if len(matches) > 1:
-                raise BadCell(f"{label} has several questions. Add 'question_id' or 'question'")
-            if matches[0].id in predictions:
+            if text_field not in fields:
+                raise BadCell(f"must have exactly one '{text_field}'. Name its column with --results-column")
+            text = _one_text(fields[text_field], text_field)
+            sample, label = finder.find(fields)
+            if id(sample) in predictions:
                 raise BadCell(f"is a second prediction for {label}. Keep one")
         except BadCell as error:
             raise FedaimError(f"{path}, {place}: {error}.") from None
-        predictions[matches[0].id] = texts[0] if texts else ""
+        predictions[id(sample)] = text
     if not predictions:
         raise FedaimError(f"{path}: holds no predictions. Check the file.")
-    return [(sample, predictions[sample.id]) for sample in samples if sample.id in predictions]
+    return [(sample, predictions[id(sample)]) for sample in samples if id(sample) in predictions]
+
+
+def _one_text(value: Any, name: str) -> str:
+    """A model may well answer "[2001, 2003]"."""
+    texts = as_texts(value)
+    if len(texts) > 1 and isinstance(value, str):
+        texts = as_texts([value])
+    if len(texts) > 1:
+        raise BadCell(f"must have exactly one '{name}'")
+    return texts[0] if texts else ""
+
+
+class _Finder:
+    def __init__(self, samples: list[Sample], is_vqa: bool) -> None:
+        self._is_vqa, self._by_image = is_vqa, by_image(samples)
+        self._names = ImageNames(self._by_image)
+        self._by_id = defaultdict(list)
+        for sample in samples:
+            self._by_id[sample.id].append(sample)
+
+    def find(self, fields: dict[str, Any]) -> tuple[Sample, str]:
+        written = next(iter(as_names(fields.get("image"))), "")
+        image = written or as_text(fields.get("image_id"))
+        given = as_id(fields.get("question_id" if self._is_vqa else "image_id"))
+        if given == "" and not self._is_vqa:
+            given = as_id(written)  # a key of a file that is keyed by id
+        label = repr(image if given == "" else given)
+        question = " ".join(as_text(fields.get("question")).split())
+        # References without ids are numbered by row, so an id alone is not believed against the image.
+        named = self._images(image) if image else []
+        matches = [s for s in self._by_id.get(given, ()) if not (written and named) or s.image in named]
+        if not matches or (self._is_vqa and question and matches[0].question != question):
+            if len(named) > 1 and not matches:
+                raise BadCell(f"{label} could be {named[0]} or {named[1]}. Write its whole path")
+            on_image = self._by_image[named[0]] if named else []
+            asked = [sample for sample in on_image if sample.question == question]
+            matches = asked or matches or ([] if self._is_vqa and question else on_image)
+        if not matches:
+            raise BadCell(f"{label} is not in the references. Check that the files belong together")
+        if len(matches) > 1:
+            raise BadCell(f"{label} has several questions. Add 'question_id' or 'question'")
+        return matches[0], label
+
+    def _images(self, written: str) -> list[str]:
+        """References may name by id alone an image that the results name by its file."""
+        images = self._names.find(written).images
+        number = re.search(r"([0-9]{1,18})\.\w{3,4}$", written)
+        return images or ([str(int(number[1]))] if number and str(int(number[1])) in self._by_image else [])

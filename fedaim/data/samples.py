@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from PIL.Image import Image
 
 from fedaim.data.images import load_image
+from fedaim.data.stored import OnDisk, Stored
 from fedaim.settings.base import Split
 
 
@@ -31,12 +33,17 @@ class Sample:
     objects: tuple[TrueBox, ...] = ()
     # The file's other columns, by header. A value is "" where the cell is empty or the sample's rows disagree.
     columns: Mapping[str, str] = field(default_factory=dict, compare=False)
+    group: str = ""  # such as a patient; all of a group's samples are in one split
 
 
 @dataclass(frozen=True, slots=True)
 class Skipped:
     item: str
     reason: str
+
+
+def examples(names: Sequence[str], count: int = 3, separator: str = ", ") -> str:
+    return separator.join([*names[:count], *["..."] * (len(names) > count)])
 
 
 @dataclass
@@ -47,13 +54,27 @@ class Dataset:
     splits: dict[Split, list[Sample]]
     digests: dict[str, str]  # image > SHA-256 of its file, in hex
     skipped: list[Skipped] = field(default_factory=list)
+    packed: dict[str, Stored] = field(default_factory=dict)  # the images that lie in an archive or a Parquet file
+    notes: list[str] = field(default_factory=list)  # what the user should know about how the files were read
+    unnamed: list[str] = field(default_factory=list)  # images in the folder that no annotation names
 
     def images(self, split: Split) -> list[str]:
         return list(dict.fromkeys(sample.image for sample in self.splits[split]))
 
     def open_image(self, image: str, at_least: int = 1024) -> Image:
         """Upright RGB, wherever it is stored. A large picture comes back smaller, its sides still `at_least` long."""
-        return load_image(self.folder / image, at_least)
+        return load_image(self.stored(image), at_least)
+
+    def stored(self, image: str) -> Stored:
+        return self.packed.get(image) or OnDisk(self.folder / image)
+
+    def splits_by_content(self) -> dict[str, str]:
+        """Image digest > its split, for a later run to keep. An image in two splits has both, as in "train+test"."""
+        found = defaultdict(list)
+        for split in self.splits:
+            for digest in dict.fromkeys(self.digests[image] for image in self.images(split)):
+                found[digest].append(split)
+        return {digest: "+".join(splits) for digest, splits in found.items()}
 
     def content_id(self) -> str:
         """Changes with any image, text or split, and not when the folder moves."""

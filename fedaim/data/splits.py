@@ -2,30 +2,39 @@
 
 import hashlib
 import re
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
+from fedaim.data.archives import ZIP_MAGIC, is_archive
 from fedaim.data.columns import USUAL_HEADERS, fold
-from fedaim.data.image_folder import IMAGE_SUFFIXES, fold_name
-from fedaim.data.samples import Sample
-from fedaim.data.text_files import read_bytes, read_text
-from fedaim.settings.base import Split
+from fedaim.data.image_files import has_image_suffix, without_suffix
+from fedaim.data.image_names import fold_name
+from fedaim.data.parquet_images import PARQUET_MAGIC, is_parquet
+from fedaim.data.samples import Sample, Skipped
+from fedaim.data.text_files import decode_text, read_bytes
+from fedaim.errors import FedaimError
+from fedaim.settings.base import SPLITS, Split
 from fedaim.settings.data import DataSettings
 
+Splits = dict[Split, list[Sample]]
 HELD_OUT: tuple[Split, ...] = ("test", "val")
 
 
 def read_name_list(path: Path, encoding: str) -> list[str] | None:
     """The image names in a file of one name a line, or None if it is an annotation file."""
-    if path.is_dir() or read_bytes(path, 4) in (b"PAR1", b"PK\x03\x04"):
+    if path.is_dir() or is_parquet(path) or is_archive(path):
         return None
-    text = read_text(path, encoding)
+    content = read_bytes(path)
+    if content.startswith((PARQUET_MAGIC, ZIP_MAGIC)):
+        return None
+    text = decode_text(content, path, encoding)
     if re.match(r"\s*[\[{]", text):
         return None
     names: list[str] = []
     for line in filter(None, (line.strip(' \t",;') for line in text.splitlines())):
-        if line.lower().endswith(IMAGE_SUFFIXES) or re.fullmatch(r"[\w./\\-]+", line):
+        if has_image_suffix(line) or re.fullmatch(r"[\w./\\-]+", line):
             if names or fold(line) not in USUAL_HEADERS["image"] + USUAL_HEADERS["image_id"]:
                 names.append(line)
         elif names or re.search(r"[\t,;|]", line):
@@ -40,44 +49,138 @@ def by_image(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
     return dict(groups)
 
 
-def name_hash(image: str) -> float:
-    """In [0, 1), from the file's stem alone, so that sites with other folders or suffixes agree."""
-    digest = hashlib.sha256(fold_name(PurePosixPath(image).stem).encode(errors="replace")).digest()
-    return int.from_bytes(digest[:6]) / 2**48
+def _position(text: str) -> float:
+    """In [0, 1)."""
+    return int.from_bytes(hashlib.sha256(fold_name(text).encode(errors="replace")).digest()[:6]) / 2**48
 
 
-def hashed_split(image: str) -> Split:
-    position = name_hash(image)
-    return "test" if position < 0.1 else "val" if position < 0.2 else "train"
+def telling_names(images: Sequence[str], as_first_release: bool = False) -> dict[str, str]:
+    """What each image is hashed by: its stem, so that sites with other folders or suffixes agree.
+
+    A stem that many images share, as in case1/scan.png and case2/scan.png, tells nothing, and gets its folders.
+    A few that share one may be versions of one picture, and stay together.
+    """
+    names = {image: PurePosixPath(image).stem for image in images}
+    depth, most = 1, max(2, len(images) // 100)
+    while not as_first_release:
+        counts = Counter(map(fold_name, names.values()))
+        longer = {
+            image: "/".join(without_suffix(image).split("/")[-depth:])
+            for image, name in names.items()
+            if counts[fold_name(name)] > most and image.count("/") >= depth - 1
+        }
+        if not longer:
+            break
+        names, depth = names | longer, depth + 1
+    return names
 
 
-def complete_splits(given: dict[Split, list[Sample]], pool: list[Sample]) -> dict[Split, list[Sample]]:
-    """Fill the splits that are not `given`: from the samples' own field, else by hash."""
-    splits = dict(given)
-    claimed = {sample.image for samples in given.values() for sample in samples}
-    spare = [sample for sample in pool if sample.image not in claimed]
-    if "train" not in splits:
-        splits["train"] = [sample for sample in spare if sample.split in ("", "train")]
-    for split in HELD_OUT:
-        if split in splits:
-            continue
-        unmarked = [sample for sample in spare if not sample.split]
-        splits[split] = (
-            [sample for sample in spare + splits["train"] if sample.split == split]
-            or [sample for sample in unmarked if hashed_split(sample.image) == split]
-            or _carve(splits["train"], split)
-        )
-        taken = {sample.image for sample in splits[split]}
-        splits["train"] = [sample for sample in splits["train"] if sample.image not in taken]
-        spare = [sample for sample in spare if sample.image not in taken]
-    return splits
+class Splitter:
+    """Works in units, each of which goes to one split: a group such as a patient, or else an image."""
+
+    def __init__(self, samples: Sequence[Sample], as_first_release: bool = False) -> None:
+        self.groups: dict[str, str] = {}
+        for sample in samples:
+            if sample.group and self.groups.setdefault(sample.image, sample.group) != sample.group:
+                raise FedaimError(
+                    f"{sample.image}: is in the groups '{self.groups[sample.image]}' and '{sample.group}'. Correct "
+                    'one or, if the column is not one that splits must keep together, set columns = { group = "" }.'
+                )
+        self._names = telling_names(list(dict.fromkeys(sample.image for sample in samples)), as_first_release)
+
+    def hashed_with_folders(self) -> list[str]:
+        return [image for image, name in self._names.items() if "/" in name and image not in self.groups]
+
+    def unit(self, sample: Sample) -> str:
+        return f"\0{self.groups[sample.image]}" if sample.image in self.groups else sample.image
+
+    def _position(self, sample: Sample) -> float:
+        return _position(self.groups.get(sample.image) or self._names[sample.image])
+
+    def _hashed(self, sample: Sample) -> Split:
+        position = self._position(sample)
+        return "test" if position < 0.1 else "val" if position < 0.2 else "train"
+
+    def complete(self, given: Splits, pool: list[Sample]) -> tuple[Splits, list[Skipped]]:
+        """Fill the splits that are not `given`: from the samples' own field, else by hash. Also what fits nowhere."""
+        splits = dict(given)
+        claimed = {self.unit(sample) for samples in given.values() for sample in samples}
+        spare = [sample for sample in pool if self.unit(sample) not in claimed]
+        if "train" not in splits:
+            splits["train"] = [sample for sample in spare if sample.split in ("", "train")]
+        for split in HELD_OUT:
+            if split in splits:
+                continue
+            splits[split] = (
+                [sample for sample in spare + splits["train"] if sample.split == split]
+                or [sample for sample in spare if not sample.split and self._hashed(sample) == split]
+                or self._carve(splits["train"], split)
+            )
+            taken = set(map(self.unit, splits[split]))
+            splits["train"] = [sample for sample in splits["train"] if self.unit(sample) not in taken]
+            spare = [sample for sample in spare if self.unit(sample) not in taken]
+        before = [sample for split in SPLITS for sample in given.get(split, ())]
+        before += [s for s in pool if (s.split or "train") not in given]
+        splits = self.apart(splits)
+        return splits, self._left_out(before, splits)
+
+    def _carve(self, train: list[Sample], split: Split) -> list[Sample]:
+        """A handful of images may all hash to training; then the nearest one is held out."""
+        units = defaultdict(list)
+        for sample in train:
+            units[self.unit(sample)].append(sample)
+        chosen = [samples for samples in units.values() if self._hashed(samples[0]) == split]
+        chosen = chosen or sorted(units.values(), key=lambda samples: self._position(samples[0]))[:1]
+        return [sample for samples in chosen for sample in samples]
+
+    def apart(self, splits: Splits) -> Splits:
+        """Where the files put a group in two splits, it stays in the one that is held out more strictly."""
+        if not self.groups:
+            return splits
+        homes = {self.unit(s): split for split in SPLITS for s in splits[split] if s.image in self.groups}
+        return {split: [s for s in splits[split] if homes.get(self.unit(s), split) == split] for split in SPLITS}
+
+    def _left_out(self, before: list[Sample], splits: Splits) -> list[Skipped]:
+        placed = {id(sample) for samples in splits.values() for sample in samples}
+        homes = {self.unit(sample): split for split in SPLITS for sample in splits[split]}
+        found = {}
+        for sample in before:
+            if id(sample) not in placed and (home := homes.get(self.unit(sample))):
+                if group := self.groups.get(sample.image):
+                    found[sample.image] = f"is left out, since its group '{group}' is in {home}"
+                else:
+                    found[sample.image] = f"is in {home}, so its other rows are left out"
+        return [Skipped(image, reason) for image, reason in found.items()]
+
+    def as_before(self, splits: Splits, earlier: Mapping[str, list[str]]) -> tuple[Splits, list[str]]:
+        """Put images back into the splits that they had in an earlier run, with their groups. Also those moved."""
+        homes: dict[str, Split] = {}
+        for split in SPLITS:  # the last, and most strictly held out, wins
+            for samples in splits.values():
+                homes |= {self.unit(sample): split for sample in samples if split in earlier.get(sample.image, ())}
+        result: Splits = {split: [] for split in SPLITS}
+        moved: Splits = {split: [] for split in SPLITS}
+        for split in SPLITS:
+            for sample in splits[split]:
+                home = homes.get(self.unit(sample), split)
+                if split in (had := earlier.get(sample.image, ())):
+                    home = split
+                elif had:
+                    home = [name for name in SPLITS if name in had][-1]
+                (result if home == split else moved)[home].append(sample)
+        names = list(dict.fromkeys(sample.image for samples in moved.values() for sample in samples))
+        return {split: result[split] + moved[split] for split in SPLITS}, names
 
 
-def _carve(train: list[Sample], split: Split) -> list[Sample]:
-    """A handful of images may all hash to training; then the nearest one is held out."""
-    groups = by_image(train)
-    images = [image for image in groups if hashed_split(image) == split] or sorted(groups, key=name_hash)[:1]
-    return [sample for image in images for sample in groups[image]]
+def with_unique_ids(samples: list[Sample]) -> list[Sample]:
+    """Samples that came together from several files may share an id, and a file of predictions needs each once."""
+    taken, result = set(), []
+    for sample in samples:
+        while sample.id in taken:
+            sample = replace(sample, id=f"{sample.id}+")
+        taken.add(sample.id)
+        result.append(sample)
+    return result
 
 
 def cut(samples: list[Sample], split: Split, settings: DataSettings) -> list[Sample]:

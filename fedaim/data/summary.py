@@ -25,6 +25,8 @@ def summarise(task: Task, dataset: Dataset) -> dict[str, Any]:
         },
         "words": {"shortest": min(lengths), "mean": round(fmean(lengths), 2), "longest": max(lengths)},
         "skipped": [asdict(skip) for skip in dataset.skipped],
+        "unnamed_images": dataset.unnamed,
+        "notes": dataset.notes,
     }
     if is_vqa:
         answers = Counter(answer for sample in train for answer in sample.references)

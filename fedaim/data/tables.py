@@ -1,4 +1,4 @@
-"""Rows from delimited text, Flickr token files, xlsx and Parquet."""
+"""Rows from delimited text, Flickr token files and xlsx."""
 
 import csv
 import io
@@ -6,11 +6,15 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from contextlib import suppress
+from itertools import chain, islice
 from typing import Any
 
-from fedaim.data.columns import Row, Schema, fold, other_columns, pick
+from fedaim.data.columns import Row, Schema, fold
+from fedaim.data.headerless import filled, find_table, last_position
 from fedaim.data.limits import MAX_COLUMNS, MAX_ROWS
+from fedaim.data.split_names import split_named
+from fedaim.data.stored import check_expansion
 from fedaim.data.text_files import check_size
 from fedaim.errors import FedaimError
 
@@ -23,14 +27,57 @@ def text_rows(text: str, schema: Schema) -> Iterator[Row]:
     if max(text.count("\n"), text.count("\r")) > MAX_ROWS:
         raise FedaimError(f"{schema.path}: has over {MAX_ROWS:,} lines. Split it and list the parts.")
     lines = io.StringIO(text, newline=None)
-    for number, line in enumerate(islice(lines, TITLE_ROWS), 1):
+    first_lines = [line[:HEADER_LENGTH] for line in islice(lines, TITLE_ROWS)]
+    for number, line in enumerate(first_lines, 1):
         for separator in ",;\t|":
-            headers = next(csv.reader([line[:HEADER_LENGTH]], delimiter=separator, skipinitialspace=True), [])
-            if schema.is_header(headers):
-                return _delimited_rows(lines, number, headers, separator, schema)
+            headers = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            if _is_header(headers, number, schema):
+                return _delimited_rows(lines, number, headers[: filled(headers)], separator, schema)
         if schema.task == "captioning" and re.match(r"[^\t#,;|]+\.\w{3,4}(\.\d)?#\d+\s", line):
             return _token_rows(text, number, schema)
+    return _headerless_rows(lines, first_lines, schema)
+
+
+def _is_header(cells: Sequence[Any], number: int, schema: Schema) -> bool:
+    """Positions fit any row. Only a first row that spells them out, for headers given as text, is a header then."""
+    if last_position(schema) and not (number == 1 and all(h in cells for h in schema.given.values() if h)):
+        return False
+    return schema.is_header(cells)
+
+
+def _lines_below(lines: io.StringIO, count: int) -> Iterator[str]:
+    lines.seek(0)
+    return islice(lines, count, None)
+
+
+def _headerless_rows(lines: io.StringIO, first_lines: list[str], schema: Schema) -> Iterator[Row]:
+    for separator in "\t|;,":
+        reader, rows, ends = csv.reader(first_lines, delimiter=separator, skipinitialspace=True), [], [0]
+        with suppress(csv.Error):
+            for cells in reader:
+                rows.append(cells)
+                ends.append(reader.line_num)
+        if table := find_table(rows, schema):
+            return _delimited_rows(lines, ends[table[0]], table[1], separator, schema)
+    # A name, a space, and the rest of the line.
+    splits = max(1, last_position(schema) - 1)
+    if schema.task == "captioning" and (
+        table := find_table([line.split(None, splits) for line in first_lines], schema)
+    ):
+        body = enumerate(_lines_below(lines, table[0]), table[0] + 1)
+        return _rows_under(table[1], "line 1", ((f"line {n}", line.split(None, splits)) for n, line in body), schema)
     raise schema.no_header()
+
+
+def _is_unquoted(lines: Iterable[str], separator: str, width: int) -> bool:
+    """Most files with tabs or pipes quote nothing. Then every line has every cell, whatever quotes it holds."""
+    return separator in "\t|" and all(line.count(separator) == width - 1 for line in lines if line.strip())
+
+
+def _unquoted(cell: str) -> str:
+    inside = cell.strip()[1:-1]
+    is_quoted = cell.strip() == f'"{inside}"' and '"' not in inside.replace('""', "")
+    return inside.replace('""', '"') if is_quoted else cell
 
 
 def _token_rows(text: str, first_line: int, schema: Schema) -> Iterator[Row]:
@@ -42,14 +89,18 @@ def _token_rows(text: str, first_line: int, schema: Schema) -> Iterator[Row]:
 
 
 def _delimited_rows(
-    lines: Iterable[str], header_line: int, headers: list[str], separator: str, schema: Schema
+    lines: io.StringIO, header_line: int, headers: list[str], separator: str, schema: Schema
 ) -> Iterator[Row]:
     is_flickr30k = [fold(header) for header in headers[:3]] == ["imagename", "commentnumber", "comment"]
     # Flickr30k's own file quotes nothing, and some of its captions open with a quotation mark.
+    is_literal = is_flickr30k and separator == "|"
+    is_unquoted = not (is_literal or schema.as_first_release) and _is_unquoted(
+        _lines_below(lines, header_line), separator, len(headers)
+    )
     reader = csv.reader(
-        lines,
+        _lines_below(lines, header_line),
         delimiter=separator,
-        quoting=csv.QUOTE_NONE if is_flickr30k and separator == "|" else csv.QUOTE_MINIMAL,
+        quoting=csv.QUOTE_NONE if is_literal or is_unquoted else csv.QUOTE_MINIMAL,
         skipinitialspace=True,
         strict=True,
     )
@@ -66,7 +117,7 @@ def _delimited_rows(
                         f"{schema.path}, line {line}: has more cells than the header. "
                         f"Put text that holds {separator!r} in double quotes."
                     )
-                yield f"line {line}", cells
+                yield f"line {line}", [_unquoted(c) if '"' in c else c for c in cells] if is_unquoted else cells
                 line = header_line + reader.line_num + 1
         except csv.Error as error:
             raise FedaimError(
@@ -74,8 +125,6 @@ def _delimited_rows(
                 f'({error}). Put the whole cell in double quotes, and write "" for each one inside.'
             ) from None
 
-    while not headers[-1].strip():
-        headers.pop()
     return _rows_under(headers, f"line {header_line}", placed_cells(), schema)
 
 
@@ -83,39 +132,61 @@ def _rows_under(
     headers: Sequence[Any], header_place: str, body: Iterable[tuple[str, Sequence[Any]]], schema: Schema
 ) -> Iterator[Row]:
     layout = schema.layout(headers, header_place)
-    header_again = pick(headers, layout)
+    header_again = {**layout.pick(headers), "columns": None}
     for place, cells in body:
         if any(cell is not None and str(cell).strip() for cell in cells):
-            fields = pick([*cells, *[None] * (len(headers) - len(cells))], layout)
-            if fields != header_again:
-                yield place, {**fields, "columns": other_columns(headers, cells, layout)}
+            fields = layout.pick([*cells, *[None] * (len(headers) - len(cells))])
+            if {**fields, "columns": None} != header_again:
+                yield place, fields
 
 
-def xlsx_rows(schema: Schema) -> Iterator[Row]:
-    """Every sheet that has the header."""
+def xlsx_rows(content: bytes, schema: Schema) -> Iterator[Row]:
+    """Every sheet that has the header or, if none has, the first that is a table without one."""
     from openpyxl import load_workbook
 
-    found = False
     try:
-        with schema.path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-            check_size(schema.path, sum(part.file_size for part in zipfile.ZipFile(file).infolist()))
-            for sheet in load_workbook(file, read_only=True, data_only=True).worksheets:
-                sheet.reset_dimensions()
-                body = (
-                    (f"sheet '{sheet.title}', row {number}", [_shown(cell) for cell in row[:MAX_COLUMNS]])
-                    for number, row in enumerate(islice(sheet.iter_rows(), MAX_ROWS), 1)
-                )
-                for place, cells in islice(body, TITLE_ROWS):
-                    if schema.is_header(cells):
-                        found = True
-                        yield from _rows_under(cells, place, body, schema)
-                        break
+        with io.BytesIO(content) as file, warnings.catch_warnings(action="ignore"):
+            size = sum(part.file_size for part in zipfile.ZipFile(file).infolist())
+            check_size(schema.path, size)
+            check_expansion(schema.path, len(content), size)
+            sheets = load_workbook(file, read_only=True, data_only=True).worksheets
+            tables = [_headed_sheet(sheet, schema) for sheet in sheets]
+            for i, sheet in enumerate(sheets):
+                if not any(tables):
+                    tables[i] = _headerless_sheet(sheet, schema)
+            if not any(tables):
+                raise schema.no_header()
+            for sheet, rows in zip(sheets, tables, strict=True):
+                if rows:
+                    split = "" if schema.as_first_release else split_named(sheet.title)
+                    yield from ((place, {**fields, "named_split": split}) for place, fields in rows)
+                elif any(filled(cells) > 1 for _, cells in islice(_sheet_cells(sheet), TITLE_ROWS)):
+                    yield f"sheet '{sheet.title}'", {"left_out": "has no header"}
     except FedaimError:
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
-        raise FedaimError(f"{schema.path}: is not a readable xlsx file ({error}). Save it again.") from None
-    if not found:
-        raise schema.no_header()
+        raise FedaimError(f"{schema.path}: is not a readable xlsx or zip file ({error}). Save it again.") from None
+
+
+def _sheet_cells(sheet: Any) -> Iterator[tuple[str, list[Any]]]:
+    sheet.reset_dimensions()
+    for number, row in enumerate(islice(sheet.iter_rows(), MAX_ROWS), 1):
+        yield f"sheet '{sheet.title}', row {number}", [_shown(cell) for cell in row[:MAX_COLUMNS]]
+
+
+def _headed_sheet(sheet: Any, schema: Schema) -> Iterator[Row] | None:
+    body = _sheet_cells(sheet)
+    for number, (place, cells) in enumerate(islice(body, TITLE_ROWS), 1):
+        if _is_header(cells, number, schema):
+            return _rows_under(cells, place, body, schema)
+    return None
+
+
+def _headerless_sheet(sheet: Any, schema: Schema) -> Iterator[Row] | None:
+    body = _sheet_cells(sheet)
+    first = list(islice(body, TITLE_ROWS))
+    table = find_table([cells for _, cells in first], schema)
+    return _rows_under(table[1], "row 1", chain(first[table[0] :], body), schema) if table else None
 
 
 def _shown(cell: Any) -> Any:
@@ -123,23 +194,3 @@ def _shown(cell: Any) -> Any:
     if type(cell.value) is int and set(cell.number_format) == {"0"}:
         return str(cell.value).zfill(len(cell.number_format))
     return cell.value
-
-
-def parquet_rows(schema: Schema) -> Iterator[Row]:
-    import pyarrow
-    from pyarrow.parquet import ParquetFile
-
-    try:
-        with ParquetFile(schema.path) as file:
-            groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
-            check_size(schema.path, sum(group.total_byte_size for group in groups))
-            if file.metadata.num_rows > MAX_ROWS:
-                raise FedaimError(f"{schema.path}: has over {MAX_ROWS:,} rows. Split it and list the parts.")
-            names = file.schema_arrow.names
-            if not schema.is_header(names):
-                raise schema.no_header()
-            wanted = [names[i] for positions in schema.match(names).values() for i in positions]
-            records = (row for batch in file.iter_batches(256, columns=wanted) for row in batch.to_pylist())
-            yield from schema.placed_rows((f"row {n}", record) for n, record in enumerate(records, 1))
-    except (pyarrow.ArrowException, OSError) as error:
-        raise FedaimError(f"{schema.path}: is not readable Parquet ({error}). Save it again.") from None

@@ -1,11 +1,14 @@
 """Opens annotation files as bytes, text and JSON, within the limits."""
 
+import io
 import json
 import sys
 from pathlib import Path
 from typing import Any
 
+from fedaim.data.archives import DAMAGE, archive_files, decompressor, is_archive
 from fedaim.data.limits import MAX_FILE_BYTES
+from fedaim.data.stored import OnDisk, Stored, TooLarge, check_expansion, why
 from fedaim.errors import FedaimError
 
 
@@ -16,21 +19,46 @@ def check_size(path: Path, size: int) -> None:
         )
 
 
-def read_bytes(path: Path, count: int = -1) -> bytes:
+def _find(path: Path) -> Stored:
+    """A path may lead into an archive, as "data.zip/train.csv" does."""
+    archive = None if path.exists() else next(filter(is_archive, path.parents), None)
+    if archive is None:
+        return OnDisk(path)
+    if found := archive_files(archive).get(path.relative_to(archive).as_posix()):
+        return found
+    raise FedaimError(f"{path}: is not in that archive. Check the path.")
+
+
+def read_bytes(source: Path | Stored) -> bytes:
+    """Unpacked, if the file is compressed with gzip, bzip2 or xz."""
+    label = source if isinstance(source, Path) else source.label
     try:
-        check_size(path, path.stat().st_size)
-        if not path.is_file():
-            raise FedaimError(f"{path}: is not a file. Check the path.")
-        with path.open("rb") as file:
-            return file.read(count)
+        with (_find(source) if isinstance(source, Path) else source).open(MAX_FILE_BYTES) as file:
+            content = file.read()
     except OSError as error:
-        raise FedaimError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
+        check_size(label, MAX_FILE_BYTES + 1 if isinstance(error, TooLarge) else 0)
+        raise FedaimError(f"{label}: cannot be read ({why(error)}). Check the path.") from None
+    if not (unpack := decompressor(content[:6])):
+        return content
+    try:
+        with unpack(io.BytesIO(content)) as file:
+            while file.read(2**20):  # measured first, so that what is refused never takes memory
+                check_size(label, file.tell())
+                check_expansion(label, len(content), file.tell())
+            file.seek(0)
+            return file.read()
+    except DAMAGE as error:
+        raise FedaimError(f"{label}: cannot be unpacked ({why(error)}). Copy it again.") from None
 
 
-def read_text(path: Path, encoding: str = "utf-8") -> str:
+def read_text(source: Path | Stored, encoding: str = "utf-8") -> str:
+    return decode_text(read_bytes(source), source if isinstance(source, Path) else source.label, encoding)
+
+
+def decode_text(content: bytes, path: Path, encoding: str) -> str:
     fix = 'Save it as UTF-8, or name its encoding in the `encoding` setting, such as "cp1252" or "utf-16".'
     try:
-        text = read_bytes(path).decode(encoding).removeprefix("\ufeff")
+        text = content.decode(encoding).removeprefix("\ufeff")
     except UnicodeError as error:
         place = ""
         if isinstance(error, UnicodeDecodeError):

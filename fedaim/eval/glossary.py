@@ -13,6 +13,7 @@ SCORES = {
     "yes/no": "Accuracy on the questions whose answer is yes or no.",
     "number": "Accuracy on the questions whose answer is a number.",
     "other": "Accuracy on the questions whose answer is neither yes, no nor a number.",
+    "unanswerable": "Accuracy on the questions that the test file marks as impossible to answer from the image.",
     "CIDEr": "How closely captions agree with those that people wrote, with telling words counting most. It is no "
     "percentage: it runs from 0 to 1,000, and is high wherever captions repeat. Compare it on one test set only.",
     "BLEU": "The share of a caption's words (BLEU-1) and of its runs of up to four words (BLEU-4) that people also "

@@ -6,7 +6,7 @@ from pathlib import Path
 from fedaim.data.samples import Sample
 from fedaim.eval.captions import cider_of_each, score_captions
 from fedaim.eval.scores import MAIN_METRIC, Scores
-from fedaim.eval.vqa import score_answers
+from fedaim.eval.vqa import VqaRule, score_answers
 from fedaim.settings.base import Task
 from fedaim.storage.files import write_json
 
@@ -17,13 +17,14 @@ def score(
     predictions: Sequence[str],
     metrics: Sequence[str] | None = None,
     exact: bool = True,
+    vqa_rule: VqaRule = VqaRule.official,
 ) -> Scores:
     references = [sample.references for sample in samples]
     if not all(references):
         return Scores(notes=["The test set has no references, so only predictions were written."])
     if task == "captioning":
         return score_captions(references, predictions, metrics, exact)
-    return score_answers(references, predictions, [sample.answer_type for sample in samples])
+    return score_answers(references, predictions, [sample.answer_type for sample in samples], vqa_rule)
 
 
 def main_scores(task: Task, samples: Sequence[Sample], several: Sequence[Sequence[str]]) -> list[float]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 CAPTION_METRICS = ("BLEU-1", "BLEU-2", "BLEU-3", "BLEU-4", "METEOR", "ROUGE-L", "CIDEr", "SPICE")
 SLOW_METRICS = ("METEOR", "SPICE")  # each starts a large Java program
-VQA_METRICS = ("accuracy", "yes/no", "number", "other")
+VQA_METRICS = ("accuracy", "yes/no", "number", "other", "unanswerable")
 FINAL_NUMBERS = (*CAPTION_METRICS, *VQA_METRICS, "best_round")  # all that a site reports when it finishes
 MAIN_METRIC = {"captioning": "CIDEr", "vqa": "accuracy"}
 

@@ -1,8 +1,9 @@
-"""The official VQA accuracy (Antol et al., ICCV 2015), overall and by answer type."""
+"""VQA accuracy (Antol et al., ICCV 2015), overall and by answer type, by either of the two rules in use."""
 
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from enum import StrEnum
 from functools import lru_cache
 from statistics import fmean
 
@@ -30,6 +31,11 @@ _SPELLINGS = {"somebody'd": "somebodyd"} | {
 }
 
 
+class VqaRule(StrEnum):
+    official = "official"  # the VQA authors' script, which takes unanimous answers to the letter
+    evalai = "evalai"  # the challenge server's and TextVQA's, which always normalises
+
+
 @lru_cache(maxsize=100_000)
 def normalise(answer: str) -> str:
     has_thousands = re.search(r"\d,\d", answer)
@@ -40,21 +46,32 @@ def normalise(answer: str) -> str:
     return " ".join(_SPELLINGS.get(w) or _NUMBERS.get(w, w) for w in words if w not in ("a", "an", "the"))
 
 
-def accuracy(references: Sequence[str], prediction: str) -> float:
+@lru_cache(maxsize=100_000)
+def _normalise_as_evalai(answer: str) -> str:
+    return normalise(re.sub("[,?]", "", answer.lower()).replace("'s", " 's").strip())
+
+
+def accuracy(references: Sequence[str], prediction: str, rule: VqaRule = VqaRule.official) -> float:
     """The mean, over the ways to leave one human out, of min(1, agreeing humans / 3)."""
     *answers, guess = (re.sub("[\n\t]", " ", text).strip() for text in (*references, prediction))
     if len(answers) < ENOUGH_ANSWERS:
         return float((normalise(guess) or guess.lower()) in [normalise(a) or a.lower() for a in answers])
-    if len(set(answers)) > 1:  # the official scorer takes unanimous answers to the letter
+    if rule is VqaRule.evalai:
+        answers, guess = [_normalise_as_evalai(answer) for answer in answers], _normalise_as_evalai(guess)
+    elif len(set(answers)) > 1:
         answers, guess = [normalise(answer) for answer in answers], normalise(guess)
     agreeing = answers.count(guess)
     return fmean(min(1, (agreeing - (left_out == guess)) / 3) for left_out in answers)
 
 
 def score_answers(
-    references: Sequence[Sequence[str]], predictions: Sequence[str], answer_types: Sequence[str]
+    references: Sequence[Sequence[str]],
+    predictions: Sequence[str],
+    answer_types: Sequence[str],
+    rule: VqaRule = VqaRule.official,
 ) -> Scores:
-    each = [100 * accuracy(*pair) for pair in zip(references, predictions, strict=True)]
+    pairs = list(zip(references, predictions, strict=True))
+    each = [100 * accuracy(*pair, rule) for pair in pairs]
     by_type = defaultdict(list, accuracy=each)
     for answers, given, value in zip(references, answer_types, each, strict=True):
         by_type[given if given in VQA_METRICS[1:] else _guess_type(answers)].append(value)
@@ -64,6 +81,15 @@ def score_answers(
             "Questions with fewer than four human answers are scored by exact match, "
             "which is stricter than the official VQA accuracy."
         )
+    if rule is VqaRule.official:
+        failed = [pair for pair, value in zip(pairs, each, strict=True) if not value and len(set(pair[0])) == 1]
+        if near := sum(accuracy(*pair, VqaRule.evalai) > 0 for pair in failed):
+            lenient = fmean(100 * accuracy(*pair, VqaRule.evalai) for pair in pairs)
+            scores.notes.append(
+                f"{near:,} of {len(pairs):,} predictions score 0 by the official rule, though they differ from a "
+                "unanimous answer only in case, punctuation, articles or the spelling of a number. The challenge "
+                f"server and TextVQA normalise those too, and would give an accuracy of {lenient:.2f} (--rule evalai)."
+            )
     return scores
 
 

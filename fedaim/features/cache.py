@@ -13,12 +13,15 @@ from typing import Protocol
 import numpy as np
 from PIL.Image import Image
 
-from fedaim.data.images import load_image
+from fedaim.data.checks import load_checked, map_ahead, stored_order
 from fedaim.data.samples import Dataset
+from fedaim.data.stored import Stored
 from fedaim.machine.caches import cache_folder, check_writable
 from fedaim.machine.terminal import in_batches
 from fedaim.storage.files import write_atomically
 from fedaim.storage.formats import FEATURE_CACHE
+
+_BATCHES_AHEAD = 8  # enough for each of an extractor's workers to have one
 
 
 class Extractor(Protocol):
@@ -69,19 +72,24 @@ class FeatureCache(FeatureStore):
 
     def fill(self, dataset: Dataset) -> None:
         """Extract what is missing or damaged."""
-        files = {digest: dataset.folder / image for image, digest in dataset.digests.items()}
+        files = {digest: dataset.stored(image) for image, digest in dataset.digests.items()}
         missing = [digest for digest in files if not self.holds(digest)]
+        if dataset.packed:
+            missing.sort(key=lambda digest: stored_order(files[digest]))
         size = self.extractor.batch_size
-        batches = [missing[start : start + size] for start in range(0, len(missing), size)]
+        batches = (
+            {digest: files[digest].fetched() for digest in missing[start : start + size]}
+            for start in range(0, len(missing), size)
+        )
 
-        def store(digests: list[str]) -> None:
-            features = self.extractor.extract([load_image(files[digest]) for digest in digests])
-            for digest, array in zip(digests, features, strict=True):
+        def store(batch: dict[str, Stored]) -> None:
+            features = self.extractor.extract([load_checked(stored, digest) for digest, stored in batch.items()])
+            for digest, array in zip(batch, features, strict=True):
                 self.put(digest, array)
 
-        if batches:
-            store(batches[0])  # alone, as it loads the weights
+        if missing:
+            store(next(batches))  # alone, as it loads the weights
         with self.extractor.workers() as pool:
-            finished = pool.map(store, batches[1:])
+            finished = map_ahead(pool, store, batches, _BATCHES_AHEAD)
             for _ in in_batches(missing[size:], size, "Extracting features"):
                 next(finished)

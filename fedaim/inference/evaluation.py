@@ -9,6 +9,7 @@ from fedaim.data.dataset import load_test_set, log_skipped
 from fedaim.eval.assessment import assess
 from fedaim.eval.predictions import score, write_predictions
 from fedaim.eval.results import Assessment
+from fedaim.eval.vqa import VqaRule
 from fedaim.features.batches import Batches
 from fedaim.features.cache import FeatureCache
 from fedaim.inference.model import Model
@@ -19,7 +20,7 @@ from fedaim.storage.formats import ASSESSMENT
 
 
 def evaluate(
-    model: Model, data: DataSettings, out: Path, shuffle_images: bool = False
+    model: Model, data: DataSettings, out: Path, shuffle_images: bool = False, rule: VqaRule = VqaRule.official
 ) -> tuple[dict[str, float], Assessment]:
     """Write predictions.json, scores.json and assessment.json. Shuffling shows what the images are worth."""
     dataset = load_test_set(data)
@@ -33,7 +34,7 @@ def evaluate(
         test = replace(test, digests=[test.digests[other[i]] for i in range(len(test))])
     predictions = model._model.predict_all(test)
     write_predictions(out / "predictions.json", model.task, test.samples, predictions)
-    scores = score(model.task, test.samples, predictions)
+    scores = score(model.task, test.samples, predictions, vqa_rule=rule)
     for note in scores.notes:
         log.warning("%s", note)
     write_json(out / "scores.json", scores.values)

@@ -7,11 +7,12 @@ from itertools import product
 from os import PathLike
 from pathlib import Path
 
+import numpy as np
 import torch
 from PIL.Image import Image
 from torch import Tensor
 
-from fedaim.data.images import load_image, upright_rgb
+from fedaim.data.images import Picture, as_image
 from fedaim.data.limits import MAX_TEXT_LENGTH
 from fedaim.data.samples import Sample
 from fedaim.errors import FedaimError
@@ -21,8 +22,6 @@ from fedaim.machine.devices import autocast, pick_device
 from fedaim.machine.terminal import in_batches, log
 from fedaim.models.folder import read_model
 from fedaim.settings.base import Task
-
-Picture = str | PathLike[str] | Image
 
 
 class Model:
@@ -42,7 +41,7 @@ class Model:
         return self._model.tasks[0]
 
     def caption(self, image: Picture) -> str:
-        """Describe an image, given as a path or a Pillow image."""
+        """Describe an image, given as a path, bytes, an open file, a NumPy array or a Pillow image."""
         return self.caption_all([image])[0]
 
     def caption_all(self, images: Sequence[Picture]) -> list[str]:
@@ -65,8 +64,12 @@ class Model:
         return next(captions(self, [image]) if question is None else answers(self, [image], [question])).look()
 
     def _extracted(self, images: Sequence[Picture], doing: str) -> Iterator[tuple[list[Image], Tensor]]:
+        if isinstance(images, str | bytes | PathLike) or not hasattr(images, "__len__"):
+            raise FedaimError("Give a list of images, even if there is only one.")
+        if isinstance(images, np.ndarray) and images.ndim == 3 and images.shape[2] <= 4:
+            raise FedaimError(f"The array has the shape {images.shape}, which is one image. Put it in a list.")
         for batch in in_batches(images, self._backbone.batch_size, doing):
-            pictures = [upright_rgb(i) if isinstance(i, Image) else load_image(Path(i)) for i in batch]
+            pictures = [as_image(picture) for picture in batch]
             yield pictures, torch.from_numpy(self._backbone.extract(pictures)).to(self._device)
 
 

@@ -15,7 +15,7 @@ from fedaim.eval.results import ClientResult
 from fedaim.launch.elsewhere import on_test_sets
 from fedaim.launch.embedded import identity, train_federated
 from fedaim.launch.pooled import train_pooled
-from fedaim.launch.resuming import as_begun, defaults_in
+from fedaim.launch.resuming import as_begun, defaults_in, histories_in
 from fedaim.launch.workers import side_by_side
 from fedaim.machine.terminal import log
 from fedaim.models.families import family_of, open_features
@@ -55,7 +55,7 @@ def compare(
 ) -> list[Comparison]:
     folder, defaults = RunFolder(out), defaults_in(federation)
     federation = as_begun(federation, folder)
-    datasets, agreement = load_datasets(federation), federation.agreement()
+    datasets, agreement = load_datasets(federation, histories_in(folder)), federation.agreement()
     for name, dataset in datasets.items():
         check_comparable(name, dataset)
     with folder.claim(identity("comparison", agreement, datasets), defaults):

@@ -13,7 +13,7 @@ from fedaim.eval.report import write_run_report
 from fedaim.eval.results import ClientResult
 from fedaim.federation.protocol import terms
 from fedaim.launch.flower.local_grid import LocalGrid
-from fedaim.launch.resuming import as_begun, defaults_in
+from fedaim.launch.resuming import as_begun, defaults_in, histories_in
 from fedaim.machine.terminal import log
 from fedaim.models.families import open_features
 from fedaim.server.app import build_server_app
@@ -25,7 +25,7 @@ def run_federation(federation: Federation, out: Path) -> list[ClientResult]:
     folder, defaults = RunFolder(out), defaults_in(federation)
     federation = as_begun(federation, folder)
     folder.check({"kind": "run", "settings": terms(federation)})
-    return train_federated(federation.agreement(), load_datasets(federation), folder, defaults)
+    return train_federated(federation.agreement(), load_datasets(federation, histories_in(folder)), folder, defaults)
 
 
 def identity(kind: str, agreement: Agreement, datasets: Mapping[str, Dataset]) -> dict[str, Any]:

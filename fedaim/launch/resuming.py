@@ -1,5 +1,6 @@
 """A run keeps the settings that it began with, whatever the defaults have become."""
 
+from fedaim.data.dataset import History
 from fedaim.machine.terminal import log
 from fedaim.settings.derived import with_values
 from fedaim.settings.schema import Federation
@@ -11,6 +12,11 @@ _NOT_STORED = ("faults.", "meteor")  # these do not shape training
 
 def defaults_in(federation: Federation) -> list[str]:
     return [key for key, _, _ in left_out(federation)]
+
+
+def histories_in(folder: RunFolder) -> dict[str, History]:
+    """By client: which data the run began with, so that it is read now as it was then."""
+    return {name: History(content_id) for name, content_id in (folder.description() or {}).get("data", {}).items()}
 
 
 def as_begun(federation: Federation, folder: RunFolder) -> Federation:

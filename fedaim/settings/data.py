@@ -3,22 +3,33 @@
 import re
 from typing import Annotated
 
-from pydantic import (
-    Field,
-    field_validator,
-)
+from pydantic import BeforeValidator, Field, field_validator
 
-from fedaim.settings.base import AnyCase, Files, Location, Settings, Task
+from fedaim.settings.base import AnyCase, Earlier, Files, Location, Settings, Task
+
+
+def _check_header(value: object) -> object:
+    is_position = type(value) is int and 1 <= value <= 1000
+    if not (value is None or is_position or isinstance(value, str)):
+        raise ValueError('write a header such as "photo id", or the position of a column from 1 to 1000')
+    return value
+
+
+# A header, a path to a nested field such as "report.findings", or a position from 1. "" reads no column.
+Header = Annotated[str | int | None, BeforeValidator(_check_header)]
 
 
 class Columns(Settings):
     """Headers to read, for tables that do not use the usual ones."""
 
-    image: str | None = None
-    caption: str | None = None
-    question: str | None = None
-    answer: str | None = None
-    split: str | None = None
+    image: Header = None
+    caption: Header = None
+    question: Header = None
+    answer: Header = None
+    split: Header = None
+    group: Annotated[Header, Earlier(None)] = None
+    question_id: Annotated[Header, Earlier(None)] = None
+    answer_type: Annotated[Header, Earlier(None)] = None
 
 
 class DataSettings(Settings):

@@ -75,3 +75,4 @@ AUDIT_SEAL = Format()  # audit/NAME.seal
 TRAFFIC = Format()  # server/traffic.json
 ACTIVITY = Format()  # .activity.json, only while a run is going
 FEATURE_CACHE = Format()  # the version is in its folder's name
+CHECKED_FILES = Format()  # the cache of images that were found readable; likewise

@@ -23,6 +23,7 @@ from fedaim.launch.deploy.kits import Kit
 from fedaim.launch.deploy.site_file import load_site
 from fedaim.launch.embedded import identity, log_notes, train_federated
 from fedaim.launch.flower.supernode import SuperNode
+from fedaim.launch.resuming import histories_in
 from fedaim.machine.terminal import log
 from fedaim.models.families import open_features
 from fedaim.settings import derived
@@ -34,7 +35,7 @@ POLL_SECONDS, RETRY_SECONDS = 0.5, 2
 
 def take_part(kit: Kit, site_file: Path, out: Path, compare: bool) -> tuple[ClientResult, list[Comparison]]:
     (agreement, member, settings), folder = load_site(kit, site_file), RunFolder(out)
-    dataset = load_dataset(settings)
+    dataset = load_dataset(settings, histories_in(folder).get(member.name))
     log_skipped(member.name, dataset.skipped)
     if compare := compare or member.share_verdict:
         check_comparable(member.name, dataset)

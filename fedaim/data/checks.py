@@ -1,0 +1,102 @@
+"""Decodes and hashes each image once, before any long work starts."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from PIL.Image import Image
+
+from fedaim.data.decoding import BURNED_IN_TEXT, SEVERAL_FRAMES
+from fedaim.data.images import UnreadableImage, decode, digest_of, opened
+from fedaim.data.remembered import Remembered, has_settled
+from fedaim.data.samples import examples
+from fedaim.data.stored import Stored, stamp, why
+from fedaim.errors import FedaimError
+from fedaim.machine.terminal import in_batches
+
+_THREADS = 4
+_WARNINGS = {
+    BURNED_IN_TEXT: "Text is burned into {} ({}). It may name a patient, and shows in any picture of the image.",
+    SEVERAL_FRAMES: "Only the first frame is used of {} with several ({}).",
+}
+T, U = TypeVar("T"), TypeVar("U")
+
+
+class Checked(NamedTuple):
+    digest: str  # SHA-256 of the file, in hex
+    remarks: list[str]
+
+
+def check_images(images: Mapping[str, Stored], home: Path) -> dict[str, Checked | str]:
+    """For each image what was found, or why it cannot be used. Good ones are remembered under `home`."""
+    remembered = Remembered(home, "images")
+    results: dict[str, Checked | str] = {}
+    stamps = {}
+    for name, stored in images.items():
+        try:
+            now = stamp(stored.path)
+        except OSError as error:
+            results[name] = f"cannot be read ({why(error)})"
+            continue
+        if known := remembered.recall(_key(stored), now):
+            results[name] = Checked(*known)
+        else:
+            stamps[name] = now if has_settled(now) else None
+    fresh = sorted(stamps, key=lambda name: stored_order(images[name]))
+    try:
+        with ThreadPoolExecutor(_THREADS) as threads:
+            checked = map_ahead(threads, _check, (images[name].fetched() for name in fresh), _THREADS)
+            for batch in in_batches(fresh, 32, "Checking images"):
+                for name, result in zip(batch, checked, strict=False):
+                    results[name] = result
+                    if isinstance(result, Checked) and (settled := stamps[name]):
+                        remembered.keep(_key(images[name]), settled, result)
+    finally:
+        remembered.save()
+    return {name: results[name] for name in images}
+
+
+def load_checked(stored: Stored, digest: str) -> Image:
+    """Features are filed under the digest, so those of a file that has changed since would be wrong for ever."""
+    with opened(stored) as file:
+        if digest_of(file) != digest:
+            raise FedaimError(f"{stored.label}: has changed since it was checked. Start again.")
+        return decode(file)[0]
+
+
+def warnings_on(results: Mapping[str, Checked | str]) -> list[str]:
+    found = []
+    for remark, warning in _WARNINGS.items():
+        if names := [name for name, r in results.items() if isinstance(r, Checked) and remark in r.remarks]:
+            found.append(warning.format(f"{len(names):,} image{'s' * (len(names) > 1)}", examples(names)))
+    return found
+
+
+def stored_order(stored: Stored) -> tuple[str, int]:
+    """A compressed tar archive or a Parquet file is quick to read only forwards."""
+    return str(stored.path), stored.position
+
+
+def map_ahead(pool: Executor, work: Callable[[T], U], items: Iterable[T], ahead: int) -> Iterator[U]:
+    """Like `pool.map`, which would take all the items into memory at once."""
+    running: deque[Future[U]] = deque()
+    for item in items:
+        running.append(pool.submit(work, item))
+        if len(running) > ahead:
+            yield running.popleft().result()
+    while running:
+        yield running.popleft().result()
+
+
+def _key(stored: Stored) -> str:
+    return f"{stored.path}\0{stored.member}"
+
+
+def _check(stored: Stored) -> Checked | str:
+    try:
+        with opened(stored) as file:
+            return Checked(digest_of(file), decode(file, at_least=16)[1])
+    except UnreadableImage as error:
+        return error.reason

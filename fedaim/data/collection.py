@@ -1,0 +1,165 @@
+"""Rows from a folder or an archive: its metadata files, a text beside each image, or the tables and shards in it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from fedaim.data.archives import InTar, archive_files
+from fedaim.data.columns import Row, Schema
+from fedaim.data.image_files import (
+    FIRST_RELEASE_SUFFIXES,
+    NOT_UTF8,
+    is_image,
+    is_utf8,
+    list_files,
+    may_be_image,
+    printable,
+    without_suffix,
+)
+from fedaim.data.packed import PackedImages, is_shard
+from fedaim.data.records import Records
+from fedaim.data.split_names import split_in_folders, split_in_path
+from fedaim.data.stored import OnDisk, Stored
+from fedaim.data.text_files import check_size, parse_json, read_text
+from fedaim.errors import FedaimError
+
+METADATA_FILES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+SIDECAR_SUFFIXES = (".txt", ".caption", ".captions", ".json")
+_TABLE = re.compile(r"\.(json|jsonl|ndjson|csv|tsv|txt|token|parquet|xlsx)(\.(gz|bz2|xz))?$")
+_ABOUT_THE_DATA = re.compile(r"(readme|licen[cs]e|dataset_infos?|dataset_dict|state)\b")
+
+
+def is_table(name: str) -> bool:
+    name = name.rpartition("/")[2].lower()
+    return bool(_TABLE.search(name)) and not _ABOUT_THE_DATA.match(name)
+
+
+class Collection:
+    def __init__(
+        self, schema: Schema, encoding: str, packed: PackedImages, read_file: Callable[[Path], Iterator[Row]]
+    ) -> None:
+        self._schema, self._root, self._encoding, self._read_file = schema, schema.path, encoding, read_file
+        self._members = {} if self._root.is_dir() else archive_files(self._root)
+        files = list_files(self._root) if self._root.is_dir() else list(self._members)
+        self._badly_named = [name for name in files if not is_utf8(name)]
+        self._files = [name for name in files if is_utf8(name)]
+        self._text_size = 0
+        if schema.as_first_release:
+            self._images = [name for name in self._files if name.lower().endswith(FIRST_RELEASE_SUFFIXES)]
+        elif self._members:
+            self._images = list(filter(may_be_image, self._files))
+            packed.add_all(self._root)
+        else:
+            self._images = [name for name in self._files if is_image(self._root, name)]
+        self._prefix = packed.prefix(self._root) if self._members else ""
+
+    def rows(self) -> Iterator[Row]:
+        for name in self._badly_named:
+            yield printable(name), {"left_out": NOT_UTF8, "is_file": True}
+        if metadata := [name for name in self._files if name.rpartition("/")[2].lower() in METADATA_FILES]:
+            yield from self._metadata_rows(sorted(metadata, key=lambda name: name.split("/")))
+        elif sidecars := self._sidecars():
+            yield from self._sidecar_rows(sidecars)
+        else:
+            yield from self._table_rows()
+
+    def _folder_split(self, name: str) -> str:
+        return split_in_folders(PurePosixPath(name).parent, self._schema.as_first_release)
+
+    def _metadata_rows(self, names: list[str]) -> Iterator[Row]:
+        """A Hugging Face imagefolder."""
+        for name in names:
+            inside, split = PurePosixPath(self._prefix + name).parent, self._folder_split(name)
+            for place, fields in self._read_file(self._root / name):
+                image = fields.get("image")
+                if isinstance(image, str | list) and image:
+                    paths = [str(inside / one.strip()) if isinstance(one, str) else one for one in _listed(image)]
+                    fields["image"] = paths
+                if self._schema.as_first_release:
+                    fields.setdefault("split", split)
+                yield f"{name}, {place}", {"named_split": split, "part": self._part(split), **fields}
+
+    def _part(self, split: str) -> str:
+        return "" if self._schema.as_first_release else split
+
+    def _sidecars(self) -> dict[str, list[str]]:
+        """The files beside each image that has some, by preference."""
+        suffixes = SIDECAR_SUFFIXES[:1] if self._schema.as_first_release else SIDECAR_SUFFIXES
+        by_key = defaultdict(list)
+        for suffix in suffixes if self._schema.task == "captioning" else [".json"]:
+            for name in self._files:
+                if name.lower().endswith(suffix):
+                    by_key[name[: -len(suffix)]].append(name)
+                    by_key[self._shard_key(name)].append(name)
+        by_key.pop(None, None)
+        found = {
+            i: by_key.get(i) or by_key.get(without_suffix(i)) or by_key.get(self._shard_key(i)) for i in self._images
+        }
+        return {image: names for image, names in found.items() if names}
+
+    def _shard_key(self, name: str) -> tuple[str, str] | None:
+        """In a WebDataset, the files of one sample agree up to the first dot."""
+        folder, _, last = name.rpartition("/")
+        return (folder, last.partition(".")[0]) if isinstance(self._members.get(name), InTar) else None
+
+    def _sidecar_rows(self, sidecars: dict[str, list[str]]) -> Iterator[Row]:
+        chosen = {}
+        for image, names in sidecars.items():
+            is_json = [name.lower().endswith(".json") for name in names]
+            chosen[image] = [names[is_json.index(kind)] for kind in (True, False) if kind in is_json]
+        used = {name for names in chosen.values() for name in names}
+        texts = {name: self._text(name) for name in self._files if name in used}  # in stored order
+        records = Records(self._schema)
+        for image in self._images:
+            rows: list[dict[str, Any]] = [{"caption" if self._schema.task == "captioning" else "question": None}]
+            for name in chosen.get(image, ()):
+                if name.lower().endswith(".json"):
+                    document = parse_json(texts[name], self._root / name)
+                    found = [fields for record in _listed(document) for fields in records.fields(name, record)]
+                    rows = [{**rows[0], **fields} for fields in found] or rows
+                else:
+                    rows = [{**rows[0], "caption": texts[name].splitlines()}]
+            split = self._folder_split(image)
+            for fields in rows:
+                fields.pop("image_id", None)
+                if self._schema.as_first_release:
+                    fields["split"] = split
+                yield image, {**fields, "image": self._prefix + image, "named_split": split, "if_empty": "has no text"}
+        beside, images = {name for names in sidecars.values() for name in names}, set(self._images)
+        for name in self._files:
+            if name not in used and name not in images:
+                reason = "is a second text for its image" if name in beside else "is neither an image nor beside one"
+                yield name, {"left_out": reason, "is_file": True}
+
+    def _text(self, name: str) -> str:
+        stored: Stored = self._members.get(name) or OnDisk(self._root / name)
+        text = read_text(stored, self._encoding)
+        self._text_size += len(text)
+        check_size(self._root, self._text_size)
+        return text
+
+    def _table_rows(self) -> Iterator[Row]:
+        """The shards in a folder that has no images of its own, or the tables in an archive."""
+        if self._members:
+            names = [name for name in self._files if is_table(name)]
+            if len(names) > 1 and not all(split_in_path(PurePosixPath(name)) for name in names):
+                raise FedaimError(
+                    f'{self._root}: holds several annotation files. Name one, as in "{self._root.name}/{names[0]}".'
+                )
+        else:
+            names = [] if self._images else [name for name in self._files if is_shard(name)]
+        for name in names:
+            split = split_in_path(PurePosixPath(name))
+            for place, fields in self._read_file(self._root / name):
+                named = fields.get("named_split") or split
+                yield f"{name}, {place}", {"part": split, **fields, "named_split": named}
+        read = {*names, *self._images}
+        for name in self._files if names else ():
+            if name not in read and not _ABOUT_THE_DATA.match(name.rpartition("/")[2].lower()):
+                yield name, {"left_out": "is neither a shard, a table nor an image", "is_file": True}
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

@@ -1,0 +1,79 @@
+"""Questions and answers from a chat: LLaVA's and ShareGPT's conversations, or messages with roles."""
+
+import re
+from typing import Any
+
+from fedaim.data.cells import BadCell
+from fedaim.data.columns import fold
+from fedaim.settings.base import Task
+
+_SPEAKERS = {
+    **dict.fromkeys(("human", "user"), "user"),
+    **dict.fromkeys(("gpt", "assistant", "model", "bot"), "assistant"),
+    **dict.fromkeys(("system", "developer"), "system"),
+}
+_PLACEHOLDER = re.compile(r"<\|?(?:image(?:[ _]?(?:\d+|pad|placeholder))?|vision_start|vision_end)\|?>", re.IGNORECASE)
+_INLINE_IMAGE = re.compile(r"(?:Picture \d{1,3}: ?)?<img>([^<>]*)</img>")  # Qwen-VL's
+
+
+def turns_in(record: dict[str, Any]) -> list[Any]:
+    """Under any key. A prompt and its completion may be two lists."""
+    chats = {fold(key): value for key, value in record.items() if type(value) is list and value and _is_turn(value[0])}
+    if "prompt" in chats:
+        return chats["prompt"] + (chats.get("completion") or chats.get("chosen") or [])
+    if len(chats) > 1 and not chats.keys() & {"conversations", "messages"}:
+        raise BadCell(f"holds {len(chats)} conversations. Name the one to read 'conversations'")
+    return chats.get("conversations") or chats.get("messages") or next(iter(chats.values()), [])
+
+
+def _is_turn(turn: Any) -> bool:
+    return isinstance(turn, dict) and ("from" in turn or "role" in turn) and ("value" in turn or "content" in turn)
+
+
+def rows(turns: list[Any], fields: dict[str, Any], task: Task) -> list[dict[str, Any]]:
+    """One for each question and the reply to it. A caption is the first reply. `fields` is the rest of the record."""
+    exchanges: list[dict[str, Any]] = []
+    images: list[Any] = []
+    for number, turn in enumerate(turns, 1):
+        speaker = _SPEAKERS.get(fold(turn.get("from") or turn.get("role"))) if _is_turn(turn) else None
+        if speaker is None:
+            raise BadCell(f"turn {number} is not from a user, an assistant or the system. Correct or remove it")
+        text = _text(turn["value"] if turn.get("value") is not None else turn.get("content"), images)
+        is_awaited = bool(exchanges) and "answer" not in exchanges[-1]
+        if speaker == "user" and is_awaited:  # the image and the question may be two turns
+            exchanges[-1]["question"] += f" {text}"
+        elif speaker == "user":
+            exchanges.append({"question": text})
+        elif speaker == "assistant" and is_awaited:
+            exchanges[-1]["answer"] = [text]
+        elif speaker == "assistant":
+            exchanges.append({"question": "", "answer": [text]})
+    about = {name: value for name, value in fields.items() if name not in ("question", "answer", "caption")}
+    about["image"] = about.get("image") or images
+    if not about["image"] and about.get("image_id") is None:
+        about["if_no_image"] = "is a conversation without an image"
+    if task == "captioning":
+        first, *later = exchanges or [{}]
+        followers = [{**about, "left_out": "has a later turn, which is no caption"} for _ in later]
+        return [{**about, "caption": first.get("answer")}, *followers]
+    found = [{**about, **exchange} for exchange in exchanges or [{"question": ""}]]
+    if about.get("question_id") is not None:
+        for number, row in enumerate(found[1:], 2):
+            row["question_id"] = f"{about['question_id']}-{number}"
+    return found
+
+
+def _text(content: Any, images: list[Any]) -> str:
+    """A turn's words. The images that it names are added to `images`."""
+    texts = []
+    for part in content if isinstance(content, list) else [content]:
+        if isinstance(part, dict):
+            named = next(filter(None, map(part.get, ("image", "image_url", "url", "path"))), None)
+            images += [named.get("url") or named.get("path") if isinstance(named, dict) else named] if named else []
+            part = part.get("text")
+        if isinstance(part, list | dict):
+            raise BadCell(f"has a turn that holds a {type(part).__name__} where text belongs. Write it as text")
+        texts.append("" if part is None else str(part))
+    text = " ".join(texts)
+    images += _INLINE_IMAGE.findall(text)
+    return _PLACEHOLDER.sub(" ", _INLINE_IMAGE.sub(" ", text)).strip()

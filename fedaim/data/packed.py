@@ -1,0 +1,57 @@
+"""Names the images that lie inside archives and Parquet files."""
+
+import posixpath
+from pathlib import Path
+
+from fedaim.data.archives import ARCHIVE_SUFFIXES, archive_files, is_archive
+from fedaim.data.image_files import is_utf8, may_be_image
+from fedaim.data.parquet_images import InParquet, ListedImage, image_columns, is_parquet, list_images_in
+from fedaim.data.stored import Stored
+
+
+def is_shard(name: str) -> bool:
+    return name.lower().endswith((*ARCHIVE_SUFFIXES, ".parquet"))
+
+
+class PackedImages:
+    """A name starts with that of the file that holds the image, since shards often repeat one another's names."""
+
+    def __init__(self) -> None:
+        self.places: dict[str, Stored] = {}
+        self._prefixes: dict[Path, str] = {}
+        self._by_content: dict[tuple[str, str], str] = {}
+
+    def prefix(self, file: Path, with_own_name: bool = True) -> str:
+        if file not in self._prefixes:
+            tails = ("/".join(file.parts[start:]) + "/" for start in reversed(range(len(file.parts))))
+            taken = set(self._prefixes.values())
+            self._prefixes[file] = next(tail for tail in tails if tail not in taken) if with_own_name else ""
+        return self._prefixes[file]
+
+    def add_all(self, file: Path, with_own_name: bool = True) -> None:
+        """Nothing is added twice."""
+        if file in self._prefixes:
+            return
+        prefix = self.prefix(file, with_own_name)
+        if is_archive(file):
+            members = archive_files(file).items()
+            self.places |= {prefix + name: at for name, at in members if may_be_image(name) and is_utf8(name)}
+        elif is_parquet(file):
+            for column in image_columns(file)[:1]:
+                for row, images in enumerate(list_images_in(file, column)):
+                    self.add_row(file, column, row, images)
+
+    def add_row(self, file: Path, column: str, row: int, images: list[ListedImage], called: str = "") -> list[str]:
+        """The names of a Parquet row's images. One that recurs, as it does for each question, keeps its name."""
+        names = []
+        for item, (path, digest) in enumerate(images):
+            path = (path or called).replace("\\", "/")
+            if digest and (path, digest) not in self._by_content:
+                inside = posixpath.normpath(f"/{path}").lstrip("/") or digest[:16]
+                name = self.prefix(file) + inside
+                if name in self.places:  # another image under the same path
+                    name = f"{self.prefix(file)}{digest[:16]}/{inside}"
+                self._by_content[path, digest] = name
+                self.places[name] = InParquet(file, f"{column}, row {row + 1}, image {item + 1}", row, column, item)
+            names.append(self._by_content[path, digest] if digest else path)
+        return names
