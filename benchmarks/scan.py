@@ -1,5 +1,6 @@
 """Forward plus backward of the selective scan beside its peers, on the GPU if there is one."""
 
+import argparse
 import ctypes
 import statistics
 import subprocess
@@ -96,30 +97,36 @@ def multiply_adds_per_second() -> float:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers", nargs="*", default=list(SCANS), help="those of these that are installed")
+    parser.add_argument("--shape", nargs=3, type=int, metavar=("BATCH", "CHANNELS", "LENGTH"))
+    options = parser.parse_args()
     device = torch.cuda.get_device_name() if ON_GPU else f"{torch.get_num_threads()} CPU threads"
     print(f"{device}, float32, state {STATES}, torch {torch.__version__}")
-    for shape in SHAPES:
+    for shape in [options.shape] if options.shape else SHAPES:
         print(f"\n(batch, channels, length) = {shape}")
-        for name in SCANS:
+        for name in (name for name in SCANS if name in ("fedaim", *options.peers)):
             try:
                 limit = None if name in ("fedaim", "compiled step") else PEER_SECONDS
                 found = measure_apart(name, shape, limit)
             except subprocess.TimeoutExpired:
                 print(f"  {name:14} did not finish two passes in {PEER_SECONDS} s", flush=True)
                 continue
-            except ImportError as error:
+            except (ImportError, torch.OutOfMemoryError) as error:
+                if name == "fedaim":
+                    raise
                 print(f"  {name:14} is not available ({error})", flush=True)
                 continue
             if name == "fedaim":
                 ours = found
             torch.testing.assert_close(found["norms"], ours["norms"], rtol=1e-3, atol=0)
-            ratios = f"{found['ms'] / ours['ms']:7.1f} x time {found['mb'] / ours['mb']:6.1f} x memory"
+            ratios = f"{found['ms'] / ours['ms']:7.1f} x time {found['mb'] / max(ours['mb'], 0.1):6.1f} x memory"
             print(f"  {name:14} {found['ms']:9.2f} ms {found['mb']:7.0f} MB {ratios}", flush=True)
         if not ON_GPU:
             floor = 1000 * MULTIPLIES * STATES * torch.Size(shape).numel() / multiply_adds_per_second()
             print(f"  arithmetic limit: {floor:.1f} ms, {floor / ours['ms']:.0%} of fedaim's time")
     print("\nTen times the length")
-    for batch, channels, length in [(8, 384, 196), (1, 768, 410)]:
+    for batch, channels, length in [options.shape] if options.shape else [(8, 384, 196), (1, 768, 410)]:
         short, long = (measure_apart("fedaim", [batch, channels, n]) for n in (length, 10 * length))
         before, after = short["ms"], long["ms"]
         print(f"  ({batch}, {channels}, {length}): {before:.1f} > {after:.1f} ms, {after / before:.1f} x")

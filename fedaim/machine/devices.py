@@ -50,5 +50,8 @@ def _compute_on(device: torch.device) -> None:
 
 def autocast(device: torch.device) -> torch.autocast:
     """bf16 on a CUDA device that has it, float32 elsewhere."""
-    enabled = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
+    return torch.autocast(device.type, torch.bfloat16, enabled=_has_bf16(device))
+
+
+def _has_bf16(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)

@@ -32,7 +32,7 @@ from fedaim.launch.flower.packing import pack, unpack
 # The server takes a node to be gone after twice the interval that the node states.
 HEARTBEAT_SECONDS = HEARTBEAT_MIN_INTERVAL / 3
 # Stated during a transfer: on a slow line, a heartbeat queues behind it.
-BUSY_INTERVAL = 45
+BUSY_INTERVAL = 30
 
 
 class SuperNode:
@@ -40,11 +40,12 @@ class SuperNode:
 
     def __init__(self, kit: Kit, on_heartbeat: Callable[[], None] = lambda: None) -> None:
         self._public_key, self._on_heartbeat = public_key_to_bytes(kit.private_key().public_key()), on_heartbeat
-        self.fleet = Fleet(kit)
+        # Heartbeats keep a connection of their own: opening one takes three trips through the line's queue.
+        self.fleet, self._heartbeats = Fleet(kit), Fleet(kit)
         self.node: Node | None = None
         self._closed, self._session = threading.Event(), threading.Lock()
         self._is_active, self._interval = False, HEARTBEAT_MIN_INTERVAL
-        threading.Thread(target=self._beat, daemon=True).start()
+        threading.Thread(target=self._keep_beating, daemon=True).start()
 
     def connect(self) -> None:
         """A new session tells the server to send its request again."""
@@ -71,21 +72,26 @@ class SuperNode:
             with suppress(httpx.HTTPError):
                 self.fleet.DeactivateNode(fleet.DeactivateNodeRequest(node_id=self.node.node_id))
 
-    def _beat(self) -> None:
+    def _keep_beating(self) -> None:
         while not self._closed.wait(HEARTBEAT_SECONDS):
-            with self._session, suppress(httpx.HTTPError, OSError, ValueError):
-                if self._is_active and not self._closed.is_set():
-                    beat = SendNodeHeartbeatRequest(node=self.node, heartbeat_interval=self._interval)
-                    self.fleet.SendNodeHeartbeat(beat)
-                    self._on_heartbeat()
+            self._beat()
+
+    def _beat(self) -> None:
+        with self._session, suppress(httpx.HTTPError, OSError, ValueError):
+            if self._is_active and not self._closed.is_set():
+                beat = SendNodeHeartbeatRequest(node=self.node, heartbeat_interval=self._interval)
+                self._heartbeats.SendNodeHeartbeat(beat)
+                self._on_heartbeat()
 
     @contextmanager
     def _transferring(self) -> Iterator[None]:
         self._interval = BUSY_INTERVAL
         try:
+            self._beat()
             yield
         finally:
             self._interval = HEARTBEAT_MIN_INTERVAL
+        self._beat()
 
     def receive(self) -> Message | None:
         response = self.fleet.PullMessages(fleet.PullMessagesRequest(node=self.node))

@@ -1,0 +1,66 @@
+"""Each decoder trains briefly on the GPU, in bf16, and from the same start on the CPU.
+
+In a rehearsal the CPU plays the GPU's part too, in bf16. `python -m tests.gpu` runs this file.
+"""
+
+import os
+
+import numpy as np
+import pytest
+import torch
+
+from fedaim.data.dataset import load_dataset
+from fedaim.data.demo import write_demo
+from fedaim.features.batches import Batches
+from fedaim.features.cache import FeatureCache
+from fedaim.features.extraction import Features
+from fedaim.machine import devices
+from fedaim.models.catalog import DECODERS
+from fedaim.models.families import family_of, new_model
+from fedaim.settings.file import load_federation
+from fedaim.training.trainer import Trainer
+from tests.models.tiny import TwoObjects
+
+DEVICE, STEPS = os.environ["FEDAIM_DEVICE"], 24
+CASES = [
+    *(pytest.param(name, task, {}, id=f"{name}-{task}") for name, entry in DECODERS.items() for task in entry.tasks),
+    pytest.param("spatial", "captioning", {"model.encoder": "mamba-nd", "model.encoder_depth": 2}, id="mamba-nd"),
+]
+
+
+def train(plan):
+    """The trainer, the loss of each step, and a prediction for each validation sample."""
+    (member,) = plan.clients
+    dataset, features = load_dataset(member), Features(family_of(member.entry).extractor(plan, member))
+    if member.decoder == "nbt":
+        features.backbone = TwoObjects(labelled=True)
+        features.backbone.labels = ["circle", "square"]
+        features.cache = FeatureCache(features.backbone)
+    facts, batches = features.prepare(dataset), Batches.of(dataset, "train", features.cache)
+    trainer = Trainer("site", plan, new_model(plan, member, batches, facts), batches)
+    losses = np.array([float(loss) for loss in trainer.round_steps(1)])
+    return trainer, losses, trainer.model.predict_all(Batches.of(dataset, "val", features.cache))
+
+
+@pytest.mark.parametrize(("decoder", "task", "overrides"), CASES)
+def test_training_follows_the_cpu(tmp_path, monkeypatch, decoder, task, overrides):
+    torch.set_num_threads(1)
+    file = write_demo(tmp_path, {"site": task}, scene_count=40)
+    small = {"topology": "hfl", "rounds": 1, "training.steps": STEPS, "training.batch_size": 8, "model.width": 32}
+    plan = load_federation(file, {**small, "clients.site.decoder": decoder, **overrides})
+    monkeypatch.setenv("FEDAIM_DEVICE", "cpu")
+    _, expected, written = train(plan)
+    monkeypatch.setenv("FEDAIM_DEVICE", DEVICE)
+    if DEVICE == "cpu":
+        monkeypatch.setattr(devices, "_has_bf16", lambda device: True)
+    trainer, losses, predictions = train(plan)
+    print(f"on the CPU: {expected.round(3)}\non {trainer.device}: {losses.round(3)}")
+
+    assert trainer.model.device.type == DEVICE and not np.array_equal(losses, expected)
+    assert losses[0] == pytest.approx(expected[0], rel=0.02)
+    gain, expected_gain = (run[:4].mean() - run[-4:].mean() for run in (losses, expected))
+    assert expected_gain > 0 and gain == pytest.approx(expected_gain, rel=0.25)
+    assert len(predictions) == len(written) > 0
+    trainer.model.restore(trainer.model.state())
+    trainer.restore(trainer.state())
+    assert np.isfinite(float(next(trainer.round_steps(1))))
