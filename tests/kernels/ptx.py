@@ -1,6 +1,7 @@
 """Runs the part of PTX that Triton emits for the scan, with one array element for each thread of each program.
 
-All threads move in step, so a missing barrier goes unseen. An access outside its tensor or misaligned is an error.
+It stops at an access that is misaligned or outside its tensor, at warps that write different values to one place,
+and at warps that share memory with no barrier between. Its exponential and division are more exact than a GPU's.
 """
 
 import operator
@@ -73,6 +74,9 @@ class Machine:
         self.index = np.arange(programs * threads)
         self.program, self.lane = self.index // threads, self.index % 32
         self.shared = np.full(programs * shared_bytes, 0xFF, "u1")  # what was never written reads as NaN
+        self.warp = (1 << self.index % threads // 32).astype("u4")
+        # For each shared byte, the warps that have read and written it since the last barrier.
+        self.readers, self.writers = np.zeros((2, len(self.shared)), "u4")
         special = {"%tid.x": self.index % threads, "%ctaid.x": self.program, "global_smem": 0 * self.index}
         self.registers = {name: value.astype("u8") for name, value in special.items()}
 
@@ -87,7 +91,7 @@ class Machine:
             onward = [(place + 1, active)]
             if name in ("bra", "ret"):
                 onward = [(place + 1, active & ~self.on), *((labels[label], self.on) for label in operands)]
-            elif name not in ("bar", "barrier"):
+            else:
                 step = getattr(self, f"do_{name}", None)
                 if step is None and name not in ARITHMETIC:
                     raise UnknownInstruction(".".join([name, *words]))
@@ -190,6 +194,31 @@ class Machine:
         reduce = {"xor": np.bitwise_xor, "add": np.add}[words[1]].reduce
         self.set(target, reduce(self.get(value, words[-1]).reshape(-1, 32), axis=1).repeat(32))
 
+    def do_bar(self, words, *_):
+        if "warp" not in words:
+            self.readers[:] = self.writers[:] = 0
+
+    def read(self, memory, threads, positions):
+        if memory is self.shared:
+            warp, writers = self.warp[threads, None], self.writers[positions]
+            assert ((writers == 0) | (writers & warp != 0)).all(), "a warp reads what another wrote, with no barrier"
+            np.bitwise_or.at(self.readers, positions, warp)
+        return memory[positions]
+
+    def write(self, memory, threads, positions, values):
+        """Lanes of one warp may disagree: after a fused multiply-add, their copies of a sum differ in the last bit."""
+        written = []
+        for warp in np.unique(self.warp[threads]):
+            own = self.warp[threads] == warp
+            at, before = positions[own], memory[positions[own]]
+            memory[at] = values[own]
+            written.append((at, memory[at]))
+            if memory is self.shared:
+                is_alone = (self.readers[at] | self.writers[at]) & ~warp == 0
+                assert (is_alone | (memory[at] == before)).all(), "a warp overwrites what another uses, with no barrier"
+                self.writers[at] |= warp
+        assert all((memory[at] == kept).all() for at, kept in written), "warps write different values to one place"
+
     def address(self, operand, kind):
         base, _, offset = (text.strip() for text in operand.strip("[]").partition("+"))
         return self.get(base, kind).astype("i8") + int(offset or 0)
@@ -217,14 +246,14 @@ class Machine:
             return self.set(targets, np.full(len(self.index), value).astype(dtype))
         loaded = np.zeros((len(self.index), len(names) * dtype.itemsize), "u1")
         for memory, threads, positions in self.places(words, address, loaded.shape[1]):
-            loaded[threads] = memory[positions]
+            loaded[threads] = self.read(memory, threads, positions)
         for name, column in zip(names, loaded.view(dtype).T, strict=True):
             self.set(name, column)
 
     def do_st(self, words, address, sources):
         stored = np.stack([self.get(name, words[-1]) for name in listed(sources)], axis=1).view("u1")
         for memory, threads, positions in self.places(words, address, stored.shape[1]):
-            memory[positions] = stored[threads]
+            self.write(memory, threads, positions, stored[threads])
 
     def matrix_places(self, words, address, number):
         """Eight lanes give the rows of an 8 x 8 matrix of 16-bit values, and each lane holds two neighbours."""
@@ -238,8 +267,9 @@ class Machine:
     def do_ldmatrix(self, words, targets, address):
         places = [self.matrix_places(words, address, number) for number in range(len(listed(targets)))]
         for name, positions in zip(listed(targets), places, strict=True):
-            self.set(name, self.shared[positions].view("u4")[:, 0])
+            self.set(name, self.read(self.shared, self.on, positions).view("u4")[:, 0])
 
     def do_stmatrix(self, words, address, sources):
         for number, name in enumerate(listed(sources)):
-            self.shared[self.matrix_places(words, address, number)] = self.get(name, "b32")[:, None].view("u1")
+            values = self.get(name, "b32")[:, None].view("u1")
+            self.write(self.shared, self.on, self.matrix_places(words, address, number), values)
