@@ -32,13 +32,15 @@ def status(
     from fedaim.oversight.status import status as read_status
 
     with ExitStack() as stack:
-        curves, shown = stack.enter_context(closing(CurveWriter(out, tensorboard))) if tensorboard else None, None
+        curves = stack.enter_context(closing(CurveWriter(out, tensorboard))) if tensorboard else None
+        shown = None
         while True:
             found = read_status(out)
             if curves:
                 curves.write()
-            if shown != (shown := _untimed(found)):
-                print_json({"format": 1, **asdict(found)}) if as_json else _print_status(found)
+            if shown != _untimed(found):
+                shown = _untimed(found)
+                _print_status(found, as_json)
             if not follow or found.state != "running":
                 break
             time.sleep(FOLLOW_SECONDS)
@@ -50,12 +52,12 @@ def _untimed(found: "Status") -> "Status":
     return replace(found, seconds_left=None, runs={name: _untimed(run) for name, run in found.runs.items()})
 
 
-def _print_status(found: "Status") -> None:
+def _print_status(found: "Status", as_json: bool) -> None:
+    if as_json:
+        return print_json({"format": 1, **asdict(found)})
     if found.kind == "comparison":
         finished = sum(run.state == "finished" for run in found.runs.values())
-        say(
-            f"The comparison is {found.state}. Of the {len(found.runs)} runs that have begun, {finished} have finished."
-        )
+        say(f"{found.state.capitalize()}: a comparison, with {finished} runs done of the {len(found.runs)} begun.")
     else:
         say(f"{found.state.capitalize()}: {found.round} of {found.rounds} rounds are done.")
     if found.doing:

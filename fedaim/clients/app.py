@@ -102,7 +102,7 @@ def _audit_entry(request: Message, reply: Message) -> dict[str, Any]:
         for name, array in record.items()
     }
     # With secure aggregation, a round's numbers travel unmasked in a record of Flower's.
-    records = [*content.metric_records.values(), content.config_records.get("fitres.metrics", {})]
+    records: list[Any] = [*content.metric_records.values(), content.config_records.get("fitres.metrics", {})]
     entry["numbers"] = {name: value for record in records for name, value in record.items()}
     entry["masking"] = {
         name: describe(protocol.as_bytes(value))

@@ -42,6 +42,14 @@ def assess(task: Task, test: Sequence[Sample], each: Sequence[float], train: Seq
     )
 
 
+def group_numbers(samples: Sequence[Sample]) -> list[int]:
+    """For each image in turn. An image with no group is a group of its own. Empty if none has one."""
+    named = {sample.image: sample.group for sample in samples if sample.group}
+    keys = [named.get(image, (image,)) for image in dict.fromkeys(sample.image for sample in samples)]
+    numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+    return [numbers[key] for key in keys] if named else []
+
+
 def _slice(rows: Sequence[int], test: Sequence[Sample], each: Sequence[float], floors: Sequence[float]) -> Slice:
     by_image = defaultdict(list)
     for row in rows:
@@ -51,7 +59,7 @@ def _slice(rows: Sequence[int], test: Sequence[Sample], each: Sequence[float], f
         samples=len(rows),
         images=len(by_image),
         score=fmean(each[row] for row in rows),
-        ci95=interval_of(sums),
+        ci95=interval_of(sums, group_numbers([test[row] for row in rows])),
         floor=fmean(floors[row] for row in rows) if floors else None,
     )
 

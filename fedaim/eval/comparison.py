@@ -6,7 +6,7 @@ from statistics import fmean
 
 import numpy as np
 
-from fedaim.eval.intervals import Interval, bootstrap
+from fedaim.eval.intervals import Interval, bootstrap, by_group
 from fedaim.eval.pages import listed
 from fedaim.eval.results import Assessment, ClientResult
 
@@ -20,7 +20,8 @@ def gain_interval(federated: Sequence[ClientResult], alone: Sequence[ClientResul
     not the choice of seeds.
     """
     ours, theirs = (np.mean([result.by_image for result in arm], axis=0) for arm in (federated, alone))
-    return bootstrap(np.stack([ours[:, 0] - theirs[:, 0], ours[:, 1]], axis=1), RESAMPLES)
+    gains = np.stack([ours[:, 0] - theirs[:, 0], ours[:, 1]], axis=1)
+    return bootstrap(by_group(gains, federated[0].groups), RESAMPLES)
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,8 @@ def headline(comparisons: Sequence[Comparison]) -> str:
     for verdict, effect in effects.items():
         names = [comparison.name for comparison in comparisons if comparison.verdict == verdict]
         if len(names) == total > 1:
-            clauses.append(f"{effect} {'both' if total == 2 else f'all {total}'} sites")
+            everyone = "both sites" if total == 2 else f"all {total} sites"
+            clauses.append(f"{effect} {everyone if verdict in ('gained', 'lost') else f'any of the {total} sites'}")
         elif names:
             clauses.append(f"{effect} {names[0] if len(names) == 1 else f'{len(names)} of {total} sites'}")
     changes = []

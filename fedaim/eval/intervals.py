@@ -22,6 +22,13 @@ def bootstrap(by_image: ByImage, resamples: int = 2_000) -> Interval:
     return float(low), float(high)
 
 
-def interval_of(by_image: ByImage) -> Interval | None:
+def by_group(by_image: ByImage, groups: Sequence[int]) -> np.ndarray:
+    """Nor are one patient's images independent, so a group counts as one image. `groups` numbers each image's."""
+    rows = np.asarray(by_image, dtype=float).reshape(-1, 2)
+    return np.stack([np.bincount(groups, column) for column in rows.T], axis=1) if groups else rows
+
+
+def interval_of(by_image: ByImage, groups: Sequence[int] = ()) -> Interval | None:
     """None where every image has the same score: the draws would then claim a certainty that is not there."""
-    return bootstrap(by_image) if len({total / count for total, count in by_image}) > 1 else None
+    sums = by_group(by_image, groups)
+    return bootstrap(sums) if len(set(sums[:, 0] / sums[:, 1])) > 1 else None

@@ -70,8 +70,10 @@ class ClientResult(BaseModel):
     predictor_weight: float | None = Field(default=None, validation_alias="reliance", serialization_alias="reliance")
     notes: list[str] = []
     skipped: list[str] = []
+    data_notes: list[str] = []  # what reading the data found; they name files
     examples: list[Example] = []
     by_image: list[tuple[float, int]] = []  # each test image's summed main metric, and its number of samples
+    groups: list[int] = []  # each test image's group, such as a patient, by number; empty if the file has none
     assessment: Assessment = Assessment()
 
     @property
@@ -81,7 +83,7 @@ class ClientResult(BaseModel):
     @property
     def interval(self) -> Interval | None:
         """95% for the main metric."""
-        return interval_of(self.by_image)
+        return interval_of(self.by_image, self.groups)
 
     @property
     def cautions(self) -> list[str]:

@@ -77,6 +77,8 @@ def compare(
         comparisons = [Comparison.of(by_arm) for by_arm in results.values()]
         _test_elsewhere(comparisons, [job for job in every if job.plan.seed == agreement.seed], datasets)
         federated = [by_arm["federated"][0] for by_arm in results.values()]
+        for caution in (caution for result in federated for caution in result.cautions):
+            log.warning("%s", caution)
         write_comparisons(folder, comparisons)
         write_page(folder, agreement, federated, find_overlaps(datasets), comparisons)
     return comparisons

@@ -63,8 +63,8 @@ def audit(root: Path, site: str | None = None, signed: str | None = None) -> Aud
         run = _federation_in(outer)
         parts, traffic = Parts(run.agreement), Traffic.read(run.folder.traffic)
         sites = {m.name: _site_of(run, parts, m, signed) for m in _chosen(run.agreement, run.sites, site)}
-        for name in sites if traffic else ():
-            sites[name].counted_by_server = traffic.sites.get(name, Count())
+        for name, one in sites.items():
+            one.counted_by_server = traffic.sites.get(name, Count()) if traffic else None
         found = Audit(outer.kind, now, run.agreement, sites, counted_since=traffic.since if traffic else None)
     if signed and [site.messages is not None for site in found.sites.values()] != [True]:
         raise FedaimError("--signed checks one site's log. Name that site's folder, or a run's folder and --site.")

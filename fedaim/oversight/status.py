@@ -7,6 +7,8 @@ from typing import Literal
 from fedaim.oversight.runs import Run, open_run
 from fedaim.storage.activity import Activity
 
+State = Literal["running", "stopped", "finished"]
+
 
 @dataclass
 class SiteStatus:
@@ -21,7 +23,7 @@ class SiteStatus:
 @dataclass
 class Status:
     kind: str
-    state: Literal["running", "stopped", "finished"]
+    state: State
     round: int  # rounds completed
     rounds: int
     doing: str | None = None
@@ -39,19 +41,19 @@ def _status(run: Run) -> Status:
     runs = {name: _status(arm) for name, arm in run.arms().items()}
     if run.kind == "comparison":
         is_done = (run.folder.root / "compare.json").exists() and all(s.state == "finished" for s in runs.values())
-        state = "running" if is_running else "finished" if is_done else "stopped"
-        return Status(run.kind, state, min((arm.round for arm in runs.values()), default=0), rounds, runs=runs)
+        done = min((arm.round for arm in runs.values()), default=0)
+        return Status(run.kind, _state(is_running, is_done), done, rounds, runs=runs)
     activity = Activity.read(run.folder.activity) if is_running else Activity()
     sites = {name: _site(run, name, activity) for name in run.sites}
-    done = run.server.get("round") or max(
-        (site.round for site in sites.values() if run.kind != "run" or site.finished), default=0
-    )
-    if is_running:
-        return Status(
-            run.kind, "running", done, rounds, activity.doing, activity.seconds_left(rounds - done), sites, runs
-        )
-    is_done = all(site.finished for site in sites.values())
-    return Status(run.kind, "finished" if is_done else "stopped", done, rounds, sites=sites, runs=runs)
+    state = _state(is_running, all(site.finished for site in sites.values()))
+    # A site is a round ahead of its server while the others train.
+    done = run.server.get("round") or min((site.round for site in sites.values()), default=0)
+    doing = activity.doing if is_running else None
+    return Status(run.kind, state, done, rounds, doing, activity.seconds_left(rounds - done), sites, runs)
+
+
+def _state(is_running: bool, is_done: bool) -> State:
+    return "running" if is_running else "finished" if is_done else "stopped"
 
 
 def _site(run: Run, name: str, activity: Activity) -> SiteStatus:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import islice
 
-from fedaim.eval.assessment import assess
+from fedaim.eval.assessment import assess, group_numbers
 from fedaim.eval.captions import usual_metrics
 from fedaim.eval.predictions import score, write_predictions
 from fedaim.eval.results import ClientResult
@@ -44,6 +44,8 @@ def finish(learner: Learner, train: Batches, folder: RunFolder, notes: Sequence[
         notes=[*scores.notes, *model.notes, *stage_notes, *notes],
         skipped=[f"{skip.item} {skip.reason}" for skip in dataset.skipped],
         examples=examples(model, dataset, test),
+        data_notes=dataset.notes,
+        groups=group_numbers(test.samples),
         assessment=assess(member.task, test.samples, scores.each, dataset.splits["train"]),
         by_image=[(sum(islice(each, len(group))), len(group)) for group in test.groups] if scores.each else [],
     )

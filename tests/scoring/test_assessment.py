@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from fedaim.data.samples import Sample
-from fedaim.eval.assessment import assess
+from fedaim.eval.assessment import assess, group_numbers
+from fedaim.eval.comparison import gain_interval
 from fedaim.eval.floor import guess_without_images
 from fedaim.eval.intervals import interval_of
 from fedaim.eval.results import Assessment, ClientResult
@@ -45,6 +46,17 @@ def test_a_small_test_split_and_a_score_near_the_floor_are_pointed_out(images, f
     by_image = [(100 * (i % 2), 1) for i in range(images)]
     cautions = ClientResult(**facts, by_image=by_image, assessment=Assessment(floor=floor)).cautions
     assert len(cautions) == len(expected) and all(map(str.__contains__, cautions, expected))
+
+
+def test_one_patients_images_count_as_one():
+    test = [Sample(i, f"{i}.png", ("a scan",), group=f"patient {i // 16}", columns={"ward": "A"}) for i in range(1600)]
+    each = [100 * (i // 16 % 2) for i in range(1600)]
+    facts = {"name": "a", "task": "vqa", "decoder": "butd", "images": {}, "rounds": [], "groups": group_numbers(test)}
+    result = ClientResult(**facts, test={"accuracy": 50}, by_image=[(score, 1) for score in each])
+    nothing = ClientResult(**facts, test={"accuracy": 0}, by_image=[(0, 1)] * 1600)
+    slice_ = assess("captioning", test, each).columns["ward"]["A"]
+    for interval in (result.interval, slice_.ci95, gain_interval([result], [nothing])):
+        assert interval == pytest.approx((40.2, 59.8), abs=1.3)  # 1.96 x 50 / sqrt(100)
 
 
 def test_every_column_that_sorts_the_samples_gets_its_scores():

@@ -32,6 +32,7 @@ def test_the_interval_is_paired_and_as_wide_as_theory_says(shift, verdict):
     [
         ([1], "paid off for s0: accuracy was 50.0 alone and 52.0 federated."),
         ([1, 1], "paid off for both sites: average accuracy"),
+        ([-1, -1], "made no clear difference to any of the 2 sites: "),
         ([1, -1, -9, 1], "paid off for 2 of 4 sites, harmed s2 and made no clear difference to s1: "),
     ],
 )
