@@ -1,3 +1,5 @@
+import hashlib
+import json
 import shutil
 
 import pytest
@@ -5,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedaim.clients.audit import AuditLog
+from fedaim.storage.traffic import Traffic
 from tests.support import STORED
 
 
@@ -59,3 +62,13 @@ def test_a_released_log_is_sealed_once_the_site_goes_on(tmp_path):
     assert not found.changes and found.rounds_sent == {1, 2, 3, 4, 5} and found.entries[1].numbers == {"loss": None}
     path.write_bytes(path.read_bytes().replace(b'"round": 2', b'"round": 1'))
     assert AuditLog(path).read().changes
+
+
+def test_a_stored_chain_and_count_still_read_and_the_chain_is_as_documented():
+    folder, seal = STORED / "chained-log", "0" * 64
+    for line in (folder / "north.jsonl").read_bytes().splitlines():
+        assert json.loads(line)["previous"] == seal
+        seal = hashlib.sha256(seal.encode() + line).hexdigest()
+    found = AuditLog(folder / "north.jsonl").read()
+    assert (found.changes, found.seal, found.entries[-1].numbers["accuracy"]) == ([], seal, 68)
+    assert Traffic.read(folder / "traffic.json").sites["north"].bytes == 12_297_251
