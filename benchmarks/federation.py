@@ -23,7 +23,8 @@ from fedaim.data.demo import write_demo
 from fedaim.data.federation import load_datasets
 from fedaim.features.extraction import Features
 from fedaim.federation import protocol
-from fedaim.launch.deploy.kits import open_kit, provision
+from fedaim.launch.deploy.kits import open_kit
+from fedaim.launch.deploy.provisioning import provision
 from fedaim.settings.file import load_agreement, load_federation
 from fedaim.settings.schema import Agreement
 from fedaim.storage.run_folder import RunFolder

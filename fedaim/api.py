@@ -12,16 +12,21 @@ if TYPE_CHECKING:
 
 
 def run(
-    file: str | PathLike[str], out: str | PathLike[str], *, overrides: Mapping[str, Any] | None = None
+    file: str | PathLike[str],
+    out: str | PathLike[str],
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    start_from: str | PathLike[str] | None = None,
 ) -> dict[str, dict[str, float]]:
     """Train the federation that `file` describes into `out`, or resume it. Returns test scores by client.
 
-    `overrides` takes the keys of `--set`, such as {"rounds": 10, "model.width": 256}.
+    `overrides` takes the keys of `--set`, such as {"rounds": 10, "model.width": 256}. `start_from` is `--from`.
     """
     federation = load_federation(Path(file), overrides)
     from fedaim.launch.embedded import run_federation
 
-    return {result.name: result.test for result in run_federation(federation, Path(out))}
+    results = run_federation(federation, Path(out), None if start_from is None else Path(start_from))
+    return {result.name: result.test for result in results}
 
 
 def load_model(folder: str | PathLike[str], *, decoder: str | None = None) -> "Model":

@@ -79,6 +79,10 @@ def scores_and_models(run):
     return {path.relative_to(run): path.read_bytes() for path in files}
 
 
+def contents_of(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
 def plant_marker(folder, marker):
     """Put it into every caption, question, answer and file name of the demo's sites, and into a broken file."""
     for image in list(folder.glob("*/images/*.png")):

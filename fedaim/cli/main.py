@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from fedaim.cli import data, deployment, fetching, models, oversight, scoring, training
+from fedaim.cli import data, deployment, fetching, membership, models, oversight, scoring, training
 from fedaim.cli.console import say, tell
 from fedaim.errors import FedaimError
 from fedaim.machine.caches import house_libraries
@@ -23,6 +23,14 @@ PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Use and score": (models.caption, models.ask, models.evaluate, scoring.score, scoring.fetch_spice),
     "Oversee and hand over": (oversight.status, oversight.audit, oversight.export),
     "Across machines": (deployment.provision, deployment.server, deployment.client, fetching.fetch_models),
+    "Membership": (
+        membership.keygen,
+        membership.invite,
+        membership.revoke,
+        membership.rekey,
+        membership.amend,
+        membership.renew,
+    ),
 }
 for panel, commands in PANELS.items():
     for command in commands:

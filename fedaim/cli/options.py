@@ -10,6 +10,9 @@ from fedaim.eval.vqa import VqaRule
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
 FederationFile = Annotated[Path, typer.Argument(metavar="FILE", help="The federation, in TOML.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")]
+From = Annotated[
+    Path | None, typer.Option("--from", metavar="OLD_OUT", help="Go on from an earlier run, which is left as it is.")
+]
 FollowLinks = Annotated[bool, typer.Option("--follow-links", help="Allow links out of --images.")]
 Encoding = Annotated[str, typer.Option(help="The text files' encoding, if it is not UTF-8.")]
 ColumnNames = Annotated[

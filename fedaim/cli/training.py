@@ -9,7 +9,7 @@ import typer
 
 from fedaim import api
 from fedaim.cli.console import beside_floor, print_scores, print_table, say, tell
-from fedaim.cli.options import FederationFile, Out, Overrides
+from fedaim.cli.options import FederationFile, From, Out, Overrides
 from fedaim.settings.file import load_federation, parse_overrides
 from fedaim.storage.run_folder import RunFolder
 
@@ -31,9 +31,9 @@ def demo(
     say(f"A federation file to copy from: {file}")
 
 
-def run(file: FederationFile, out: Out, overrides: Overrides = None) -> None:
+def run(file: FederationFile, out: Out, overrides: Overrides = None, old: From = None) -> None:
     """Train a federation on this machine. The same command again resumes it."""
-    print_results(api.run(file, out, overrides=parse_overrides(overrides)), out)
+    print_results(api.run(file, out, overrides=parse_overrides(overrides), start_from=old), out)
     say(f"Models: {out / 'clients'}")
 
 

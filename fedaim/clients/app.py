@@ -9,6 +9,7 @@ from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable
 
 from fedaim.clients.audit import describe
+from fedaim.clients.continuity import Progress
 from fedaim.clients.masking import masking_mod, to_be_masked
 from fedaim.clients.outgoing import OutgoingFilter
 from fedaim.clients.site import Site, shapes_of
@@ -40,7 +41,7 @@ def build_client_app(site: Site, on_failure: Callable[[Exception], None]) -> Cli
             if config.get("agreement") != agreed:
                 raise Refusal(DISAGREES, "The server's settings differ from those in this site's kit.")
             if kind in (protocol.HELLO, protocol.TRAIN, protocol.FINISH):
-                site.check_progress(_count(config, "completed"), _count(config, "counted"))
+                site.continuity.check_against(_progress(config), site.done)
             reply = outgoing.check(kind, answer(_arrays(message), config))
             content = to_be_masked(reply, config) if is_secure and kind == protocol.TRAIN else _content(reply)
             return Message(content, reply_to=message)
@@ -49,7 +50,7 @@ def build_client_app(site: Site, on_failure: Callable[[Exception], None]) -> Cli
 
     app = ClientApp(mods=[gate])
     queries: dict[str, Callable[[Arrays, Any], Reply]] = {
-        protocol.HELLO: lambda arrays, config: site.hello(bool(config.get("start")), _count(config, "counted")),
+        protocol.HELLO: lambda arrays, config: site.hello(bool(config.get("start"))),
         protocol.NOTICE: lambda arrays, config: _heed(_count(config, "notice")),
         protocol.OVERLAP_ASK: lambda arrays, config: site.overlap_check.ask(),
         protocol.OVERLAP_ANSWER: lambda arrays, config: site.overlap_check.answer(arrays),
@@ -68,6 +69,11 @@ def _count(config: ConfigRecord, key: str) -> int:
     if type(value) is not int or value < 0:
         raise Refusal(DISAGREES, f"The server's request lacks a whole number for '{key}'. Tell whoever runs it.")
     return value
+
+
+def _progress(config: ConfigRecord) -> Progress:
+    was_member = bool(config["was_member"]) if "was_member" in config else None
+    return Progress(_count(config, "completed"), _count(config, "counted"), was_member)
 
 
 def _heed(notice: int) -> Reply:

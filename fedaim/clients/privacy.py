@@ -7,6 +7,7 @@ Nothing is assumed of the server.
 
 import math
 import secrets
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -30,8 +31,8 @@ def clip_and_noise(update: Arrays, settings: PrivacySettings) -> Arrays:
     }
 
 
-def epsilon(settings: PrivacySettings, rounds: int) -> float:
-    """What `rounds` updates spend at `settings.delta`."""
+def epsilon(settings: PrivacySettings, rounds: int, earlier: Iterable[Sequence[float]] = ()) -> float:
+    """What `rounds` updates spend at `settings.delta`, with `earlier` runs' (noise, rounds). No noise: infinite."""
     try:
         from dp_accounting import GaussianDpEvent, rdp
     except ImportError:
@@ -41,5 +42,22 @@ def epsilon(settings: PrivacySettings, rounds: int) -> float:
         ) from None
 
     accountant = rdp.RdpAccountant()
-    accountant.compose(GaussianDpEvent(settings.noise / 2), rounds)
+    for noise, count in [*earlier, (settings.noise, rounds)]:
+        if count:
+            accountant.compose(GaussianDpEvent(noise / 2), int(count))
     return float(accountant.get_epsilon(settings.delta))
+
+
+def spending(
+    name: str, settings: PrivacySettings, rounds: int, earlier: Sequence[Sequence[float]]
+) -> tuple[float | None, list[str]]:
+    """Epsilon, if one holds, and what a report says of it."""
+    if not settings.noise:
+        return None, []
+    if math.isinf(spent := epsilon(settings, rounds, earlier)):
+        return None, [f"{name} sent updates without noise in an earlier run, so no epsilon holds for its data."]
+    scope = ", earlier runs included" if earlier else ""
+    return spent, [
+        f"{name}'s updates spent epsilon = {spent:.3g} at delta = {settings.delta:g}{scope}. "
+        "The protected unit is its whole data set."
+    ]

@@ -9,24 +9,25 @@ import torch
 from torch import nn
 
 from fedaim.clients.audit import AuditLog
+from fedaim.clients.continuity import Continuity
 from fedaim.clients.incoming import check_weights
 from fedaim.clients.overlap import OverlapCheck, can_check_overlaps
-from fedaim.clients.privacy import clip_and_noise, epsilon
+from fedaim.clients.privacy import clip_and_noise, epsilon, spending
 from fedaim.data.samples import Dataset
-from fedaim.errors import FedaimError
 from fedaim.eval.results import ClientResult
 from fedaim.features.batches import Batches
 from fedaim.features.extraction import Features
 from fedaim.federation.compression import Compressor
 from fedaim.federation.parts import Parts
-from fedaim.federation.protocol import AHEAD, BEHIND, DISAGREES, OUT_OF_TURN, Refusal, Reply, Shapes
-from fedaim.machine.terminal import log
+from fedaim.federation.protocol import DISAGREES, OUT_OF_TURN, Refusal, Reply, Shapes
 from fedaim.models.families import new_model
 from fedaim.settings.member import Member
 from fedaim.settings.schema import Agreement
 from fedaim.storage.checkpoints import Arrays, Checkpoint, State
+from fedaim.storage.origin import SiteOrigin
 from fedaim.storage.run_folder import RunFolder
 from fedaim.training.finishing import finish
+from fedaim.training.inheriting import inherit, kept_in_first_round, write_record
 from fedaim.training.learner import Learner
 from fedaim.training.trainer import Trainer
 
@@ -50,8 +51,10 @@ class Site:
         self.sent = parts.trained_by(member.name, shareable)  # the allow-list
         self.received = parts.received_by(member.name, shareable)
         self.start = _arrays(parts.started_by(member.name, shareable))
-        anchored = [parameter for name, parameter in self.sent.items() if name not in self.start]
-        self.trainer = Trainer(member.name, agreement, model, train, anchored=anchored)
+        self._origin = SiteOrigin.load(folder.origin(member.name))
+        self._notes = inherit(self.learner, self._origin, parts) if self._origin else []
+        self._kept_at_first = kept_in_first_round(self.learner, self._origin, parts) if self._origin else set()
+        self.trainer = Trainer(member.name, agreement, model, train, anchored=self.sent.values())
 
         self._compressor = Compressor(agreement.strategy.precision)
         self._last_update, self._final = State(), State()
@@ -68,7 +71,9 @@ class Site:
             },
         )
         self._checkpoint.restore()
-        self._check_noise_is_all_counted()
+        self.continuity = Continuity(member.name, folder, self.audit_log, self._origin, bool(agreement.privacy.noise))
+        self.continuity.check_own_files(self.done)
+        write_record(self.learner, self._origin, folder.record(member.name))
 
     @property
     def done(self) -> int:
@@ -89,26 +94,7 @@ class Site:
             raise Refusal(DISAGREES, "The server asked for counts of images, which noise would not cover.")
         return OverlapCheck(self.agreement, self.member.name, self.learner.dataset, self.folder)
 
-    def check_progress(self, server_round: int, counted: int) -> None:
-        """The server has completed `server_round`, and last used this site's update in round `counted`."""
-        if counted > self.done:
-            raise Refusal(
-                BEHIND,
-                f"{self.member.name} took part in round {counted}, but {self._checkpoint.path} "
-                + (f"ends at round {self.done}" if self.done else "is gone")
-                + ". Restore it from a copy, or start a new run. Check too that no one else uses this kit.",
-            )
-        if self.done > server_round + 1:
-            raise Refusal(
-                AHEAD,
-                f"{self.member.name} has trained round {self.done}, but the server knows of only {server_round}. "
-                "Restore the server's folder from a copy. For a new run, use a new --out.",
-            )
-
-    def hello(self, with_start: bool, counted: int = 0) -> Reply:
-        if counted and counted not in self.audit_log.read().rounds_sent:
-            path = self.audit_log.path
-            log.warning("%s: lacks round %d, which was sent. Part of this log has been lost.", path, counted)
+    def hello(self, with_start: bool) -> Reply:
         numbers: dict[str, float] = {}
         if shape := self.learner.model.input_shape:
             backbone = hashlib.sha256(self.learner.features.cache.extractor.key.encode()).digest()
@@ -134,7 +120,8 @@ class Site:
         check_weights(weights, shapes_of(self.received))
         with torch.no_grad():
             for name, parameter in self.received.items():
-                parameter.copy_(torch.tensor(weights[name]))
+                if self.done or name not in self._kept_at_first:
+                    parameter.copy_(torch.tensor(weights[name]))
         loss = self.trainer.run_round(number)
         update = {name: array - weights[name] for name, array in _arrays(self.sent).items()}
         sent = self._last_update.arrays = self._compressor.compress(clip_and_noise(update, self.agreement.privacy))
@@ -158,7 +145,9 @@ class Site:
     def finish_at_home(self) -> ClientResult:
         if self.is_finished:
             return ClientResult.load(self.folder.result(self.member.name))
-        notes = self._privacy_notes()
+        earlier = self._origin.spending if self._origin else []
+        spent, notes = spending(self.member.name, self.agreement.privacy, len(self.learner.choice.rounds), earlier)
+        notes += [*self._notes, *filter(None, [self.continuity.note])]
         if not self.has_final_average:
             self._final.values["awaited"] = True
             self._checkpoint.save()
@@ -167,31 +156,13 @@ class Site:
                 "Run the same command when it is back, to finish with it."
             )
         self.learner.final_average = self._final.arrays
-        result = finish(self.learner, self.trainer.batches, self.folder, notes)
+        result = finish(self.learner, self.trainer.batches, self.folder, notes, spent)
         self._checkpoint.drop_spare()
         return result
 
     def _unless_noised(self, numbers: dict[str, float | None]) -> dict[str, float]:
         """Counts and scores carry no noise, so a site that adds noise keeps them to itself."""
         return {} if self.agreement.privacy.noise else {k: v for k, v in numbers.items() if v is not None}
-
-    def _check_noise_is_all_counted(self) -> None:
-        """A round trained twice draws noise twice, and so spends more than the report would say."""
-        if self.agreement.privacy.noise and (sent := max(self.audit_log.read().rounds_sent, default=0)) > self.done:
-            raise FedaimError(
-                f"{self._checkpoint.path}: lacks round {sent}, which {self.audit_log.path} shows was sent. Going on "
-                "would understate epsilon. Restore it from a copy, or start a new run."
-            )
-
-    def _privacy_notes(self) -> list[str]:
-        privacy = self.agreement.privacy
-        if not privacy.noise:
-            return []
-        spent = epsilon(privacy, len(self.learner.choice.rounds))
-        return [
-            f"{self.member.name}'s updates spent epsilon = {spent:.3g} at delta = {privacy.delta:g}. "
-            "The protected unit is its whole data set."
-        ]
 
 
 def shapes_of(parameters: Mapping[str, nn.Parameter]) -> Shapes:

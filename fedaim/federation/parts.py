@@ -25,10 +25,13 @@ class Part:
 
 class Parts:
     def __init__(self, agreement: Agreement) -> None:
+        self._home: list[Part] = []
         self._all = [*_aimnet_parts(agreement), *_own_parts(agreement.clients)]
+        if len(agreement.clients) > 1 and not agreement.privacy.send_lone_parts:
+            self._home = [part for part in self._all if len(part.receivers) == 1]  # no one else would use them
 
     def __iter__(self) -> Iterator[Part]:
-        return iter(self._all)
+        return (part for part in self._all if part not in self._home)
 
     def of(self, site: str, tensor: str) -> Part | None:
         """The part that a tensor of this site's model belongs to. None: it stays at home."""
@@ -38,7 +41,8 @@ class Parts:
             for prefix in part.prefixes
             if site in part.receivers and tensor.startswith(prefix)
         ]
-        return self._all[max(fits)[1]] if fits else None
+        part = self._all[max(fits)[1]] if fits else None
+        return None if part in self._home else part
 
     def received_by(self, site: str, tensors: Mapping[str, T]) -> dict[str, T]:
         return {name: tensor for name, tensor in tensors.items() if self.of(site, name)}
@@ -50,7 +54,7 @@ class Parts:
         return {name: t for name, t in tensors.items() if (part := self.of(site, name)) and part.starts_at_site}
 
     def trainers_of(self, group: str) -> frozenset[str]:
-        return next((part.trainers for part in self._all if part.group == group), frozenset())
+        return next((part.trainers for part in self if part.group == group), frozenset())
 
 
 def _aimnet_parts(agreement: Agreement) -> Iterator[Part]:

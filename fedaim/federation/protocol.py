@@ -32,7 +32,7 @@ FAILED, DISAGREES, OUT_OF_TURN, BAD_WEIGHTS, BEHIND, AHEAD = 1000, 1001, 1002, 1
 TOO_LARGE, UNREADABLE = 1003, 1004  # found by the server
 REASONS = {
     FAILED: "failed; its own log says why",
-    DISAGREES: "refuses settings that differ from those in its kit",
+    DISAGREES: "refuses settings that differ from those in its kit, or runs fedaim 0.1",
     OUT_OF_TURN: "refuses a request that is out of turn",
     BAD_WEIGHTS: "refuses weights that are not finite, or absurdly large",
     BEHIND: "has lost rounds that it trained, and has stopped",

@@ -13,7 +13,8 @@ from fedaim.eval.report import write_run_report
 from fedaim.eval.results import ClientResult
 from fedaim.federation.protocol import terms
 from fedaim.launch.flower.local_grid import LocalGrid
-from fedaim.launch.resuming import as_begun, defaults_in, histories_in
+from fedaim.launch.going_on import Origin, find_origin
+from fedaim.launch.resuming import as_begun, as_continued, defaults_in
 from fedaim.machine.terminal import log
 from fedaim.models.families import open_features
 from fedaim.server.app import build_server_app
@@ -21,11 +22,14 @@ from fedaim.settings.schema import Agreement, Federation
 from fedaim.storage.run_folder import RunFolder
 
 
-def run_federation(federation: Federation, out: Path) -> list[ClientResult]:
+def run_federation(federation: Federation, out: Path, old: Path | None = None) -> list[ClientResult]:
     folder, defaults = RunFolder(out), defaults_in(federation)
-    federation = as_begun(federation, folder)
+    is_new = folder.description() is None
+    federation = as_continued(federation, RunFolder(old)) if old and is_new else as_begun(federation, folder)
     folder.check({"kind": "run", "settings": terms(federation)})
-    return train_federated(federation.agreement(), load_datasets(federation, histories_in(folder)), folder, defaults)
+    origin = find_origin(folder, old, "run", federation, [client.name for client in federation.clients])
+    datasets = load_datasets(federation, origin.histories(folder))
+    return train_federated(federation.agreement(), datasets, folder, defaults, origin)
 
 
 def identity(kind: str, agreement: Agreement, datasets: Mapping[str, Dataset]) -> dict[str, Any]:
@@ -34,11 +38,15 @@ def identity(kind: str, agreement: Agreement, datasets: Mapping[str, Dataset]) -
 
 
 def train_federated(
-    agreement: Agreement, datasets: Mapping[str, Dataset], folder: RunFolder, defaults: Sequence[str] = ()
+    agreement: Agreement,
+    datasets: Mapping[str, Dataset],
+    folder: RunFolder,
+    defaults: Sequence[str] = (),
+    origin: Origin | None = None,
 ) -> list[ClientResult]:
     """Start, resume, or only read the results of a run that has finished."""
     features = open_features(agreement, agreement.clients)
-    with folder.claim(identity("run", agreement, datasets), defaults):
+    with (origin or Origin()).claim(folder, identity("run", agreement, datasets), defaults):
         paths = [folder.result(member.name) for member in agreement.clients]
         if not all(path.exists() for path in paths):
             sites = [Site(agreement, m, datasets[m.name], features[m.name], folder) for m in agreement.clients]

@@ -72,6 +72,13 @@ class AimNetModel(LocalModel):
         own = {f"decoder.{name}": p for name, p in self.trainable().items() if not name.startswith("shared.")}
         return dict(self.shared.named_parameters()) | own
 
+    def row_names(self) -> dict[str, Sequence[str]]:
+        lacking = [word for word in self.spec.concepts if self.vocabulary.find(word) is None]
+        return {"embedding": [*self.vocabulary.words, *lacking]}
+
+    def statistics(self) -> dict[str, Tensor]:
+        return {name: self.get_buffer(name) for name in ("feature_mean", "feature_scale", "usual_scores")}
+
     def load_best(self, weights: Arrays) -> None:
         """The predictor has no part in a round's validation score, so the latest one stays."""
         latest = {name: array for name, array in self.weights().items() if name.startswith("shared.predictor.")}

@@ -106,6 +106,14 @@ class LocalModel(nn.Module, ABC):
         """Make any last choices by their validation score. Returns them, for the result."""
         return {}
 
+    def row_names(self) -> Mapping[str, Sequence[str]]:
+        """For each parameter with a row for each word or answer: what the rows stand for."""
+        return {}
+
+    def statistics(self) -> Mapping[str, Tensor]:
+        """The buffers, made from a site's data, that its weights have been trained to rely on."""
+        return {}
+
     # State
 
     def weights(self) -> Arrays:

@@ -1,5 +1,6 @@
 """What left each site, or what a kit would let leave: from the list of parts and the sites' logs."""
 
+import math
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,6 +15,7 @@ from fedaim.oversight.runs import Run, open_run
 from fedaim.settings.member import Member
 from fedaim.settings.schema import Agreement
 from fedaim.storage.formats import KIT
+from fedaim.storage.origin import SiteOrigin
 from fedaim.storage.traffic import Count, Traffic
 
 
@@ -87,10 +89,12 @@ def _chosen(agreement: Agreement, names: list[str], site: str | None) -> list[Me
     return [member for member in agreement.clients if member.name in names and site in (None, member.name)]
 
 
-def _epsilon(agreement: Agreement, rounds: int) -> float | None:
+def _epsilon(agreement: Agreement, rounds: int, origin: SiteOrigin | None = None) -> float | None:
+    """With the runs that the site went on from. None holds if one of those had no noise."""
     if not agreement.privacy.noise:
         return None
-    return epsilon(agreement.privacy, rounds) if rounds else 0.0
+    spent = epsilon(agreement.privacy, rounds, origin.spending if origin else ())
+    return spent if math.isfinite(spent) else None
 
 
 def _site_of(run: Run, parts: Parts, member: Member, signed: str | None) -> SiteAudit:
@@ -106,7 +110,7 @@ def _site_of(run: Run, parts: Parts, member: Member, signed: str | None) -> Site
     return SiteAudit(
         ledger.items,
         # A round that is sent again repeats the same noised update, and so spends nothing more.
-        _epsilon(run.agreement, len(reading.rounds_sent)),
+        _epsilon(run.agreement, len(reading.rounds_sent), SiteOrigin.load(run.folder.origin(member.name))),
         messages=len(reading.entries),
         bytes=sum(item.bytes for item in ledger.items),
         values=ledger.values,

@@ -19,13 +19,14 @@ from fedaim.server.link import Link, as_record
 from fedaim.server.outcome import Outcome, RoundFailed
 from fedaim.server.roster import Roster
 from fedaim.server.secure import secure_mean
-from fedaim.server.state import ServerState
+from fedaim.server.state import ORIGIN, ServerState
 from fedaim.settings.member import Member
 from fedaim.settings.schema import Agreement
 from fedaim.storage.activity import ActivityFile
 from fedaim.storage.checkpoints import Arrays
 from fedaim.storage.files import write_atomically
 from fedaim.storage.formats import SHARED_WEIGHTS
+from fedaim.storage.origin import SharedOrigin
 
 WEIGHTS = "aimnet.safetensors"
 RETRY_SECONDS = 2
@@ -35,10 +36,12 @@ class Coordinator:
     def __init__(self, agreement: Agreement, link: Link, folder: Path, deployed: bool, activity: ActivityFile) -> None:
         self.agreement, self.link, self.folder, self.deployed = agreement, link, folder, deployed
         self.activity = activity
-        self.members = {member.name: member for member in agreement.clients}
+        self.members = {member.name: member for member in agreement.clients if member.name in link.nodes}
         self.parts, self.state = Parts(agreement), ServerState()
         self.checkpoint = self.state.checkpoint(folder)
         self.checkpoint.restore()
+        if origin := SharedOrigin.load(folder / ORIGIN):
+            self.state.go_on_from(origin, agreement, self.parts)
         self.roster = Roster(agreement, self.parts, link, self.state)
 
     def run(self) -> None:
@@ -145,8 +148,7 @@ class Coordinator:
     def _finish(self) -> None:
         """Send the final average and collect the scores. A site that drops out meanwhile is waited for."""
         state = self.state
-        flat = {f"{group}/{name}": a for group, arrays in state.weights.items() for name, a in arrays.items()}
-        write_atomically(self.folder / WEIGHTS, save(flat, {"format": str(SHARED_WEIGHTS.version)}))
+        write_atomically(self.folder / WEIGHTS, save(state.flat_weights(), {"format": str(SHARED_WEIGHTS.version)}))
         self.activity.pause("collecting the sites' final scores")
         answered: set[str] = set()
 

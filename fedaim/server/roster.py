@@ -33,7 +33,7 @@ class Greeting:
 class Roster:
     def __init__(self, agreement: Agreement, parts: Parts, link: Link, state: ServerState) -> None:
         self.agreement, self.parts, self.link, self.state = agreement, parts, link, state
-        self._members = {member.name: member for member in agreement.clients}
+        self._members = {member.name: member for member in agreement.clients if member.name in link.nodes}
         self._greetings: dict[str, Greeting] = {}
         self._ahead: set[str] = set()
 
@@ -118,7 +118,9 @@ class Roster:
             self.link.notify([name], OTHER_FEATURES)
             return
         for part in self._unstarted(name):
-            self.state.weights[part.group] = {k: a for k, a in greeting.start.items() if self.parts.of(name, k) == part}
+            self.state.start_group(
+                part.group, {k: a for k, a in greeting.start.items() if self.parts.of(name, k) == part}
+            )
         greeting.start = {}
         log.info("%s has joined.", name)
         self.state.images[name] = greeting.images

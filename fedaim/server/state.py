@@ -4,12 +4,16 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fedaim.aimnet.shared import InputShape, initial_encoder
+from fedaim.errors import FedaimError
 from fedaim.federation.parts import Parts
 from fedaim.settings.schema import Agreement
 from fedaim.storage.checkpoints import Arrays, Checkpoint, State
+from fedaim.storage.origin import SharedOrigin
 
-CHECKPOINT = "checkpoint.safetensors"
+CHECKPOINT, ORIGIN = "checkpoint.safetensors", "origin.safetensors"
 _ARRAY_FIELDS = ("weights", "moments")
 
 
@@ -23,14 +27,41 @@ class ServerState:
     overlaps: list[dict[str, Any]] | None = None
     rounds: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # by site
     results: dict[str, dict[str, float]] = field(default_factory=dict)
+    earlier_sites: list[str] | None = None  # those of the run that this one goes on from
+
+    def __post_init__(self) -> None:
+        self._inherited: Arrays = {}
+
+    def go_on_from(self, origin: SharedOrigin, agreement: Agreement, parts: Parts) -> None:
+        self._inherited, self.earlier_sites = origin.weights, origin.sites
+        if origin.extractor and not self.extractor:
+            self.extractor = origin.extractor
+            self.start_aimnet(agreement, parts)
+
+    def start_group(self, group: str, untrained: Arrays) -> None:
+        """With the earlier run's weights, where it had them."""
+        weights = {name: self._inherited.get(f"{group}/{name}", array) for name, array in untrained.items()}
+        for name, array in weights.items():
+            if (array.shape, array.dtype) != (untrained[name].shape, np.float32) or not np.isfinite(array).all():
+                raise FedaimError(
+                    f"--from: its weight {name} is damaged or does not fit this model. "
+                    "Keep [features] and [model] as they were."
+                )
+        self.weights[group] = weights
+
+    def flat_weights(self) -> Arrays:
+        return {f"{group}/{name}": array for group, arrays in self.weights.items() for name, array in arrays.items()}
 
     def start_aimnet(self, agreement: Agreement, parts: Parts) -> None:
         given = self.extractor
         shape = InputShape(given["feature_width"], given["grid"], given["concepts"], bool(given["zero_shot"]))
+        groups: dict[str, Arrays] = {}
         for name, parameter in initial_encoder(agreement.model, shape, agreement.seed).named_parameters():
             found = (parts.of(member.name, name) for member in agreement.clients)
             for group in dict.fromkeys(part.group for part in found if part and not part.starts_at_site):
-                self.weights.setdefault(group, {}).setdefault(name, parameter.detach().numpy().copy())
+                groups.setdefault(group, {})[name] = parameter.detach().numpy().copy()
+        for group, untrained in groups.items():
+            self.start_group(group, untrained)
 
     def weights_for(self, site: str, parts: Parts) -> Arrays:
         return {
@@ -42,7 +73,8 @@ class ServerState:
 
     def progress_of(self, site: str) -> dict[str, int]:
         """Goes with each request, so that a site and a server notice when either has lost rounds."""
-        return {"completed": self.round, "counted": self.rounds[site][-1]["round"] if site in self.rounds else 0}
+        progress = {"completed": self.round, "counted": self.rounds[site][-1]["round"] if site in self.rounds else 0}
+        return progress if self.earlier_sites is None else progress | {"was_member": int(site in self.earlier_sites)}
 
     def state(self) -> State:
         arrays = {

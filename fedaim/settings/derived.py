@@ -20,7 +20,8 @@ def for_comparison(plan: Agreement, seed: int) -> Agreement:
 def without_sharing(plan: Agreement) -> Agreement:
     """Noise, compression and a public vocabulary are prices of joining; the other arms do not pay them."""
     clients = tuple(member.replace(share_decoder=False) for member in plan.clients)
-    return plan.replace(clients=clients, strategy=StrategySettings(), privacy=PrivacySettings())
+    privacy = PrivacySettings(send_lone_parts=plan.privacy.send_lone_parts)
+    return plan.replace(clients=clients, strategy=StrategySettings(), privacy=privacy)
 
 
 def alone(plan: Agreement, member: Member, model_changes: Mapping[str, Any] | None = None) -> Agreement:
@@ -31,6 +32,10 @@ def alone(plan: Agreement, member: Member, model_changes: Mapping[str, Any] | No
         clients=(member.replace(share_decoder=False),),
         model=plan.model.replace(**model_changes or {}),
     )
+
+
+def with_members_of(plan: Agreement, other: Agreement) -> Agreement:
+    return plan.replace(topology=other.topology, clients=other.clients)
 
 
 def with_backbone_at(plan: Agreement, folder: Path) -> Agreement:

@@ -8,30 +8,40 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from fedaim.errors import FedaimError, suggest
+from fedaim.machine.terminal import log
 from fedaim.settings.base import Settings
+from fedaim.settings.idle import idle_settings
 from fedaim.settings.member import ClientSettings, Member
 from fedaim.settings.schema import Agreement, Federation
 
 MAX_BYTES = 1_000_000
 S = TypeVar("S", bound=Settings)
+A = TypeVar("A", bound=Agreement)
 
 
 def load_federation(path: Path, overrides: Mapping[str, Any] | None = None) -> Federation:
-    return check_settings(Federation, _read_with(path, overrides), str(path), path.absolute().parent)
+    return _load(Federation, with_overrides(read_toml(path), overrides), path)
 
 
 def load_agreement(path: Path, overrides: Mapping[str, Any] | None = None) -> Agreement:
     """The same file without the clients' data, which whoever organises a federation need not know."""
-    table, private = _read_with(path, overrides), ClientSettings.model_fields.keys() - Member.model_fields.keys()
+    table = with_overrides(read_toml(path), overrides)
+    private = ClientSettings.model_fields.keys() - Member.model_fields.keys()
     for clients in (value for key, value in table.items() if key.lower() == "clients" and isinstance(value, list)):
         for client in (client for client in clients if isinstance(client, dict)):
             for key in [key for key in client if key.lower().replace("-", "_") in private]:
                 del client[key]
-    return check_settings(Agreement, table, str(path), path.absolute().parent)
+    return _load(Agreement, table, path)
 
 
-def _read_with(path: Path, overrides: Mapping[str, Any] | None) -> dict[str, Any]:
-    table = read_toml(path)
+def _load(kind: type[A], table: dict[str, Any], path: Path) -> A:
+    agreement = check_settings(kind, table, str(path), path.absolute().parent)
+    for sentence in idle_settings(agreement):
+        log.warning("%s: %s", path, sentence)
+    return agreement
+
+
+def with_overrides(table: dict[str, Any], overrides: Mapping[str, Any] | None) -> dict[str, Any]:
     for key, value in (overrides or {}).items():
         _override(table, key.split("."), value, key)
     return table
@@ -83,6 +93,9 @@ def _override(table: Any, parts: list[str], value: Any, key: str) -> None:
     head, *rest = parts
     if isinstance(table, list) and rest:
         named = {str(client.get("name")): client for client in table if isinstance(client, dict)}
+        for dots in range(1, len(parts) - 1):  # a name may hold dots; the longest that fits counts
+            if (name := ".".join(parts[: dots + 1])) in named:
+                head, rest = name, parts[dots + 1 :]
         if head != "*" and head not in named:
             raise FedaimError(f"--set {key}: no client is named '{head}'. {suggest(head, named)}")
         for client in named.values() if head == "*" else [named[head]]:

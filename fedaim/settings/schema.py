@@ -9,7 +9,7 @@ from pydantic import (
     model_validator,
 )
 
-from fedaim.settings.base import AnyCase, Settings
+from fedaim.settings.base import AnyCase, Earlier, Settings
 from fedaim.settings.member import ClientSettings, Member
 from fedaim.settings.model import FeatureSettings, ModelSettings, TrainingSettings
 
@@ -38,6 +38,7 @@ class PrivacySettings(Settings):
     clip: float | None = Field(default=None, gt=0)
     noise: float = Field(default=0, ge=0)
     delta: float = Field(default=1e-5, gt=0, lt=1)
+    send_lone_parts: Annotated[bool, Earlier(True)] = False
 
     @model_validator(mode="after")
     def _check_noise(self) -> Self:

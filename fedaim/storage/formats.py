@@ -62,17 +62,19 @@ class Format:
 
 
 RUN = Format((upgrades.note_which_settings_were_defaults,))  # run.json
-CHECKPOINT = Format((upgrades.file_values_by_piece,))  # state/*.safetensors and the server's checkpoint
+CHECKPOINT = Format((upgrades.file_values_by_piece,))  # state/*.safetensors, the server's checkpoint and the origin
 MODEL = Format((upgrades.admit_no_checksum,))  # model.json
 RESULT = Format()  # state/NAME.json
 ELSEWHERE = Format()  # state/NAME+elsewhere.json
 ASSESSMENT = Format()  # assessment.json, from `fedaim evaluate`
 OVERLAPS = Format()  # overlaps.json
 SHARED_WEIGHTS = Format()  # server/aimnet.safetensors
-KIT = Format()  # kit.json
 AUDIT_LINE = Format((upgrades.admit_no_chain_or_values,))  # each line of audit/NAME.jsonl
 AUDIT_SEAL = Format()  # audit/NAME.seal
 TRAFFIC = Format()  # server/traffic.json
 ACTIVITY = Format()  # .activity.json, only while a run is going
+KIT = Format((upgrades.list_no_revoked_keys,))  # kit.json
+ACCEPTED_TERMS = Format()  # accepted.json
+SITE_RECORD = Format()  # state/NAME+record.json
 FEATURE_CACHE = Format()  # the version is in its folder's name
 CHECKED_FILES = Format()  # the cache of images that were found readable; likewise

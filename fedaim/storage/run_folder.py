@@ -64,6 +64,17 @@ class RunFolder:
     def stage_checkpoint(self, client: str, stage: str) -> Path:
         return self.root / "state" / f"{client}+{stage}.safetensors"
 
+    def record(self, client: str) -> Path:
+        return self.root / "state" / f"{client}+record.json"
+
+    def origin(self, client: str) -> Path:
+        return self.root / "origin" / f"{client}.safetensors"
+
+    @property
+    def ancestors(self) -> list[str]:
+        """The runs that this one goes on from, the earliest first."""
+        return list(((self.description() or {}).get("origin") or {}).get("ancestors", ()))
+
     def result(self, client: str) -> Path:
         return self.root / "state" / f"{client}.json"
 
@@ -72,13 +83,23 @@ class RunFolder:
 
     def forget_result(self, client: str) -> None:
         """So that the client finishes again, last stage included."""
-        for path in [self.result(client), *self.root.glob(f"state/{client}+*")]:
+        for path in [self.result(client), *self.root.glob(f"state/{client}+*.safetensors*")]:
             path.unlink(missing_ok=True)
+
+    def forget_unused(self) -> None:
+        """Let a site's folder in which nothing was trained be claimed anew."""
+        is_sites = (self.description() or {}).get("kind") == "site"
+        if is_sites and not any(self.root.glob("state/*.safetensors*")):
+            with self.claim({}):
+                for path in self.root.glob("state/*+record.json"):
+                    path.unlink()
+                RUN.write(self.root / "run.json", {"kind": "site", "is_unused": True})
 
     def description(self) -> Stored | None:
         """What run.json says, if the folder holds a run."""
         path = self.root / "run.json"
-        return RUN.read(path) if path.exists() else None
+        stored = RUN.read(path) if path.exists() else None
+        return None if stored and stored.get("is_unused") else stored
 
     def check(self, identity: Mapping[str, Any]) -> None:
         """Refuse a folder that holds something else. `identity` may be a part of the whole."""
@@ -87,6 +108,8 @@ class RunFolder:
                 raise FedaimError(
                     f"{self.root}: holds a different run ({change}). Choose another --out, or undo the change."
                 )
+        elif (self.root / "run.json").exists():
+            return  # see `forget_unused`
         elif taken := [name for name in _OURS if (self.root / name).exists()]:
             raise FedaimError(
                 f"{self.root}: has a {taken[0]} that is not from a run, or has lost its run.json. "
@@ -94,7 +117,9 @@ class RunFolder:
             )
 
     @contextmanager
-    def claim(self, identity: Mapping[str, Any], defaults: Sequence[str] = ()) -> Iterator[None]:
+    def claim(
+        self, identity: Mapping[str, Any], defaults: Sequence[str] = (), origin: Stored | None = None
+    ) -> Iterator[None]:
         """Hold the folder for the run that `identity` describes. `defaults` names the settings that were left out."""
         self.check(identity)
         try:
@@ -106,9 +131,9 @@ class RunFolder:
             raise FedaimError(f"{self.root}: cannot be written ({error.strerror}). Choose another --out.") from None
         with lock:
             self.check(identity)
-            if not (self.root / "run.json").exists():
-                RUN.write(self.root / "run.json", {**identity, "defaults": list(defaults)})
-            for place in (".", "state", "server", "audit", "clients/*"):
+            if self.description() is None:
+                RUN.write(self.root / "run.json", {**identity, "defaults": list(defaults), "origin": origin})
+            for place in (".", "state", "server", "audit", "origin", "clients/*"):
                 for draft in self.root.glob(f"{place}/{DRAFTS}"):
                     draft.unlink()  # left by a run that was killed while writing
             self.activity.unlink(missing_ok=True)

@@ -57,3 +57,7 @@ def admit_no_checksum(model: dict[str, Any]) -> dict[str, Any]:
 
 def admit_no_chain_or_values(line: dict[str, Any]) -> dict[str, Any]:
     return line | {"previous": None, "numbers": dict.fromkeys(line.get("numbers", ()))}
+
+
+def list_no_revoked_keys(kit: dict[str, Any]) -> dict[str, Any]:
+    return kit | {"revoked": {}} if "sites" in kit else kit

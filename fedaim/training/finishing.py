@@ -17,7 +17,9 @@ from fedaim.training.last_stage import train_last_stage
 from fedaim.training.learner import Learner
 
 
-def finish(learner: Learner, train: Batches, folder: RunFolder, notes: Sequence[str] = ()) -> ClientResult:
+def finish(
+    learner: Learner, train: Batches, folder: RunFolder, notes: Sequence[str] = (), epsilon: float | None = None
+) -> ClientResult:
     """Save the final model, then its test predictions, and only then score them."""
     member, model, dataset, choice = learner.member, learner.model, learner.dataset, learner.choice
     stage_rounds, stage_notes = train_last_stage(learner, train, folder)
@@ -40,6 +42,8 @@ def finish(learner: Learner, train: Batches, folder: RunFolder, notes: Sequence[
         rounds=choice.rounds,
         self_critical=stage_rounds,
         best_round=choice.best_round,
+        ancestors=folder.ancestors,
+        epsilon=epsilon,
         predictor_weight=calibration.get("predictor_weight"),
         notes=[*scores.notes, *model.notes, *stage_notes, *notes],
         skipped=[f"{skip.item} {skip.reason}" for skip in dataset.skipped],

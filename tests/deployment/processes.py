@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 
 from benchmarks.stock_flower import free_port
-from fedaim.launch.deploy.kits import provision
+from fedaim.launch.deploy.provisioning import provision
 from fedaim.settings.file import load_agreement
 from tests.support import TINY
 

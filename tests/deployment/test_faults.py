@@ -93,7 +93,7 @@ def test_a_network_partition(network, deploy, processes, federation):
     deployment.start("site-c", prefix=["ip", "netns", "exec", far])
     processes.wait_for("server", "Round 2/")
     set_cable("down")
-    processes.wait_for("server", "waits until 3 sites take part")
+    processes.wait_for("server", "it needs 3 sites and has 2, without site-c")
     set_cable("up")
     processes.all_succeed()
     assert processes.log("site-c").count("Connected") > 1

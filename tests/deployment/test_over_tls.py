@@ -83,7 +83,7 @@ def test_kits_hold_one_private_key_each_and_no_data_paths(cli, federation, tmp_p
     keys = {
         path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file() and b"PRIVATE" in path.read_bytes()
     }
-    assert sorted(path.parent.name for path in keys) == ["server", *SITES] and len(set(keys.values())) == 4
+    assert sorted(path.parent.name for path in keys) == ["authority", "server", *SITES] and len(set(keys.values())) == 5
     assert {stat.S_IMODE(path.stat().st_mode) for path in keys} == {0o600}
     assert not any("images" in path.read_text() for path in tmp_path.rglob("kit.json"))
 

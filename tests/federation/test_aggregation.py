@@ -56,7 +56,7 @@ def test_eight_bits_are_within_half_a_step(first, second):
 
 
 def test_aimnet_is_averaged_over_everyone_and_each_mapping_over_its_task(federation, replies, tmp_path):
-    overrides = {**TINY, "rounds": 1, "clients.site-b.train_limit": 8}
+    overrides = {**TINY, "rounds": 1, "privacy.send_lone_parts": True, "clients.site-b.train_limit": 8}
     fedaim.run(federation, tmp_path, overrides=overrides)
     start = initial_encoder(load_federation(federation, overrides).model, InputShape(768, 6, 12, False), seed=0)
     for key, final in server_weights(tmp_path).items():
@@ -115,7 +115,6 @@ def replace_tensor(array):
         ("train", replace_tensor(Array("float32", (36, 16), "numpy.ndarray", b"junk")), "sent a tensor that cannot"),
         ("train", lambda content: content["numbers"].update(loss=np.inf), "sent numbers that are unknown or not"),
         ("query.hello", lambda content: content["numbers"].update(images=10**12), "claims 1,000,000,000,000"),
-        ("query.hello", lambda content: content["numbers"].update(backbone=1), "has other backbone weights"),
     ],
 )
 def test_a_bad_reply_is_refused_by_name_and_the_round_goes_on(
@@ -136,5 +135,5 @@ def test_a_bad_reply_is_refused_by_name_and_the_round_goes_on(
 
 
 def test_in_one_process_a_round_without_a_quorum_is_an_error_and_not_a_wait(federation, tmp_path):
-    with pytest.raises(fedaim.FedaimError, match="Round 1: too few replies"):
+    with pytest.raises(fedaim.FedaimError, match="Round 1 cannot go on: it needs 2 sites and has 0, without site-a"):
         fedaim.run(federation, tmp_path, overrides={**TINY, "privacy.clip": 1e4, "privacy.noise": 1})

@@ -19,6 +19,7 @@ from tests.support import TINY, plant_marker, server_weights
 MARKER = "zqxjmarker"
 NUMBERS = {"feature_width", "grid", "concepts", "zero_shot", "backbone", "images", "loss", "val", "best_round"}
 NUMBERS |= {"BLEU-1", "BLEU-2", "BLEU-3", "BLEU-4", "ROUGE-L", "CIDEr", "accuracy", "yes/no", "number", "other"}
+NUMBERS |= {"overlaps_checked"}
 
 
 def wire_bytes(message):
@@ -38,7 +39,9 @@ def test_every_message_holds_only_shared_weights_and_numbers(copied, replies, tm
     shared = {name.partition("/")[2]: array.shape for name, array in server_weights(tmp_path / "run").items()}
     assert {name.split(".")[0] for name in shared} == {"aimnet", "adapter", "detector", "predictor"}
     for site, reply in replies:
-        trained = {name: shape for name, shape in shared.items() if site != "site-c" or "predictor" not in name}
+        # No other site does site-c's task, so it keeps its mapping and adapter; only captions teach the predictor.
+        home = ("aimnet.mapping.", "adapter.", "predictor.") if site == "site-c" else ()
+        trained = {name: shape for name, shape in shared.items() if not name.startswith(home)}
         assert set(reply.content) == {"arrays", "numbers"} and not reply.content.config_records
         tensors = {name: array.shape for name, array in reply.content["arrays"].items()}
         assert tensors == (trained if reply.metadata.message_type == "train" else {})
@@ -60,10 +63,9 @@ def test_the_servers_aimnet_changes_with_each_clients_data(copied, finished_run,
     path.write_text(path.read_text().replace("red", "@").replace("blue", "red").replace("@", "blue"))
     fedaim.run(copied, tmp_path / "run", overrides=TINY)
     before, after = server_weights(finished_run), server_weights(tmp_path / "run")
-    task = "vqa" if site == "site-c" else "captioning"
     for name in ("all/aimnet.aligning.visual.ffn.3.weight", "all/aimnet.integrating.textual.ffn.3.weight"):
         assert not np.array_equal(before[name], after[name])
-    assert not np.array_equal(*(weights[f"{task}/aimnet.mapping.0.weight"] for weights in (before, after)))
+    assert not np.array_equal(*(weights["captioning/aimnet.mapping.0.weight"] for weights in (before, after)))
 
 
 @pytest.mark.parametrize(
@@ -84,7 +86,7 @@ def test_the_filter_stops_anything_else(federation, replies, monkeypatch, tmp_pa
 
 
 def test_an_exception_leaves_as_a_code_without_its_text(federation, replies, monkeypatch, tmp_path):
-    def fail(site):
+    def fail(site, final_average):
         raise OSError(f"/data/{MARKER}.jpg")
 
     failures = []

@@ -2,13 +2,16 @@
 
 import ssl
 import time
+from contextlib import suppress
+from datetime import datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
 
 import httpx
 
 from fedaim.errors import FedaimError
-from fedaim.launch.deploy.certificates import public_bytes
+from fedaim.launch.deploy.certificates import expiry_warning, public_bytes
+from fedaim.launch.deploy.consent import on_servers_terms
 from fedaim.launch.deploy.kits import AUTHORITY, Kit, about_this_party, key_id
 from fedaim.launch.flower.fleet import MAX_SECONDS_AHEAD, MAX_SECONDS_BEHIND
 from fedaim.launch.flower.gate import ABOUT
@@ -49,6 +52,10 @@ def ask_about(kit: Kit) -> dict[str, Any]:
 
 
 def check_key(kit: Kit, about: dict[str, Any]) -> None:
+    if about.get("revoked"):
+        raise FedaimError(f"{kit.folder}: this key has been revoked or replaced. Ask the organiser why.")
+    if about.get("invited"):
+        raise FedaimError(f"{kit.folder}: the server's run began before this site was invited. Join the next one.")
     if not about.get("registered"):
         raise FedaimError(f"{kit.folder}: the server does not know this key. Get a kit made with the server's own.")
 
@@ -62,11 +69,14 @@ def check_versions(kit: Kit, about: dict[str, Any]) -> None:
 
 
 def check_settings(kit: Kit, about: dict[str, Any]) -> None:
-    if about.get("agreement") != about_this_party(kit)["agreement"]:
-        raise FedaimError(
-            f"{kit.folder}: the server's settings differ from those in this kit. "
-            "Ask for a new kit, and read its kit.json before you agree."
-        )
+    on_servers_terms(kit, about)
+
+
+def expiry_note(kit: Kit, about: dict[str, Any]) -> str | None:
+    expires = kit.expires()
+    with suppress(KeyError, TypeError, ValueError):
+        expires = min(expires, datetime.fromisoformat(about["expires"]))
+    return expiry_warning(expires)
 
 
 def check_clock(kit: Kit, about: dict[str, Any]) -> None:

@@ -4,7 +4,9 @@ import hashlib
 import ipaddress
 import re
 import ssl
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
 
@@ -14,7 +16,7 @@ from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 
 from fedaim.errors import FedaimError
 from fedaim.federation.protocol import VERSION, fingerprint
-from fedaim.launch.deploy.certificates import server_certificates, site_keys
+from fedaim.launch.deploy.certificates import read_certificate
 from fedaim.settings.file import check_settings
 from fedaim.settings.member import Member
 from fedaim.settings.schema import Agreement
@@ -32,11 +34,17 @@ class Kit:
     address: str
     agreement: Agreement
     site: str | None  # None in the server's kit
-    sites: dict[str, str]  # each site's public key, in the server's kit
+    sites: dict[str, str]  # each site's public key, in the server's kit; a revoked site has none
+    revoked: dict[str, str] = field(default_factory=dict)  # whose each withdrawn key was, by its id
 
     @property
     def member(self) -> Member:
         return next(member for member in self.agreement.clients if member.name == self.site)
+
+    def expires(self) -> datetime:
+        """When the first of its certificates does."""
+        names = [AUTHORITY] if self.site else [AUTHORITY, CERTIFICATE]
+        return min(read_certificate(self.folder / name).not_valid_after_utc for name in names)
 
     def trust(self) -> ssl.SSLContext:
         """Trusts this federation's authority and no other."""
@@ -46,7 +54,8 @@ class Kit:
             raise FedaimError(f"{self.folder / AUTHORITY}: is missing or damaged. Copy the kit again.") from None
 
     def private_key(self) -> ec.EllipticCurvePrivateKey:
-        path = self.folder / PRIVATE_KEY
+        if not (path := self.folder / PRIVATE_KEY).exists():
+            raise FedaimError(f"{path}: is missing. If this site made its own key, copy it there.")
         try:
             key = load_ssh_private_key(path.read_bytes(), None)
         except (OSError, ValueError, UnsupportedAlgorithm):
@@ -62,11 +71,18 @@ def open_kit(folder: Path, for_server: bool) -> Kit:
     # No default ever fills a gap: a site does only what its kit says.
     settings = with_earlier_values(Agreement, stored.get("agreement", {}), str(path))
     agreement = check_settings(Agreement, settings, str(path), folder.absolute())
-    kit = Kit(folder, str(stored.get("address")), agreement, stored.get("site"), stored.get("sites", {}))
+    kit = Kit(
+        folder,
+        str(stored.get("address")),
+        agreement,
+        stored.get("site"),
+        stored.get("sites", {}),
+        stored.get("revoked", {}),
+    )
     if for_server != (kit.site is None):
         raise FedaimError(f"{folder}: is a kit for `fedaim {'client' if for_server else 'server'}`. Name the other.")
     names = {member.name for member in agreement.clients}
-    if not (kit.sites.keys() == names if for_server else kit.site in names):
+    if not (kit.sites.keys() <= names <= {*kit.sites, *kit.revoked.values()} if for_server else kit.site in names):
         raise FedaimError(f"{path}: is damaged: its keys and its clients differ. Copy the kit again.")
     return kit
 
@@ -102,37 +118,14 @@ def about_this_party(kit: Kit) -> dict[str, str]:
     }
 
 
-def provision(agreement: Agreement, address: str, out: Path) -> list[Path]:
-    """Write out/server and out/sites/NAME. Kits that exist already for the same terms are left as they are."""
-    host, port = split_address(address)
-    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-    server, sites = out / "server", {member.name: out / "sites" / member.name for member in agreement.clients}
-    agreed = fingerprint(agreement)
-    if (server / MANIFEST).exists():
-        old = open_kit(server, for_server=True)
-        is_same = (old.agreement.faults, old.agreement.meteor) == (agreement.faults, agreement.meteor)
-        if not is_same or (old.address, fingerprint(old.agreement)) != (address, agreed):
-            raise FedaimError(f"{out}: holds kits for another address or other settings. Choose another --out.")
-        return [server, *sites.values()]
-    authority, certificate, server_key = server_certificates(host)
-    settings = agreement.model_dump(mode="json")
-    attached = {}
+def write_kit(kit: Kit, files: Mapping[str, bytes]) -> None:
+    """`files` first, then the files that the settings name, and last the manifest, which marks the kit as whole."""
+    settings, attached = kit.agreement.model_dump(mode="json"), {}
     for key in ("concepts", "weights"):
-        if source := getattr(agreement.features, key):
+        if source := getattr(kit.agreement.features, key):
             settings["features"][key] = key + source.suffix
             attached[key + source.suffix] = source.read_bytes()
-
-    def write_kit(folder: Path, private_key: bytes, **identity: object) -> None:
-        write_atomically(folder / PRIVATE_KEY, private_key, mode=0o600)
-        for name, content in {AUTHORITY: authority, **attached}.items():
-            write_atomically(folder / name, content)
-        KIT.write(folder / MANIFEST, {"address": address, **identity, "agreement": settings})
-
-    public_keys = {}
-    for name, folder in sites.items():
-        private_key, public_key = site_keys()
-        public_keys[name] = public_key.decode()
-        write_kit(folder, private_key, site=name)
-    write_atomically(server / CERTIFICATE, certificate)
-    write_kit(server, server_key, sites=public_keys)  # last: its manifest marks the whole set as complete
-    return [server, *sites.values()]
+    for name, content in {**files, **attached}.items():
+        write_atomically(kit.folder / name, content, mode=0o600 if name == PRIVATE_KEY else 0o666)
+    identity = {"site": kit.site} if kit.site else {"sites": kit.sites, "revoked": kit.revoked}
+    KIT.write(kit.folder / MANIFEST, {"address": kit.address, **identity, "agreement": settings})

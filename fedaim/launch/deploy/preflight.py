@@ -50,7 +50,8 @@ def preflight(kit: Kit, site_file: Path, out: Path) -> list[tuple[str, str, str]
     check("disk", lambda: _check_disk(kit, site_file, dataset(), out), has_models)
     check("packages", lambda: _check_packages(kit))
     has_route = check("route", lambda: route_to(kit.address).description)
-    is_there = check("server and certificate", lambda: kit.address if about() else None, has_key and has_route)
+    can_ask = has_key and has_route
+    is_there = check("server and certificate", lambda: contact.expiry_note(kit, about()) or kit.address, can_ask)
     check("versions", lambda: contact.check_versions(kit, about()), is_there)
     check("registration", lambda: contact.check_key(kit, about()), is_there)
     check("settings", lambda: contact.check_settings(kit, about()), is_there)

@@ -1,5 +1,6 @@
 """`fedaim server`: the SuperLink and the ServerApp. It needs no site's files."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from fedaim.eval.comparison import Comparison
@@ -7,37 +8,61 @@ from fedaim.eval.report import write_run_report
 from fedaim.eval.results import Assessment, ClientResult, RoundRecord
 from fedaim.federation.overlap import Overlap
 from fedaim.federation.protocol import VERDICT_NUMBERS, terms
+from fedaim.launch.deploy.certificates import expiry_warning
 from fedaim.launch.deploy.kits import Kit, default_interface, split_address
+from fedaim.launch.deploy.membership import next_agreement
 from fedaim.launch.flower.superlink import superlink
+from fedaim.launch.going_on import find_origin
+from fedaim.launch.resuming import agreement_of
 from fedaim.machine.terminal import log
 from fedaim.server.app import build_server_app
 from fedaim.server.state import ServerState
+from fedaim.settings import derived
 from fedaim.settings.schema import Agreement
 from fedaim.storage.run_folder import RunFolder
 
 
-def serve(kit: Kit, out: Path, listen: str | None = None) -> list[ClientResult]:
-    agreement, folder = kit.agreement, RunFolder(out)
+def serve(kit: Kit, out: Path, listen: str | None = None, old: Path | None = None) -> list[ClientResult]:
+    folder = RunFolder(out)
+    kit = replace(kit, agreement=(agreement := _for_this_run(kit, folder)))
+    if warning := expiry_warning(kit.expires()):
+        log.warning("%s", warning)
     host, port = split_address(listen or kit.address)
     host = host if listen else default_interface(host)
-    with folder.claim({"kind": "server", "settings": terms(agreement)}):
+    origin = find_origin(folder, old, "server", agreement, ())
+    with origin.claim(folder, {"kind": "server", "settings": terms(agreement)}):
         with superlink(kit, host, port) as (grid, nodes):
             log.info("Listening on %s:%d", host, port)
             grid.serve(build_server_app(agreement, nodes, folder.server, deployed=True))
         state = ServerState.load(folder.server)
-        results = _aggregates(agreement, state)
+        results = _aggregates(kit, state, folder.ancestors)
         verdicts = [found for r in results if (found := Comparison.shared_by(r, state.results.get(r.name, {})))]
         write_run_report(folder, agreement, results, [Overlap(**overlap) for overlap in state.overlaps or ()], verdicts)
     return results
 
 
-def _aggregates(agreement: Agreement, state: ServerState) -> list[ClientResult]:
-    results = []
+def _for_this_run(kit: Kit, folder: RunFolder) -> Agreement:
+    """A run that has begun keeps its list of sites, whoever has been invited or revoked since."""
+    if folder.description() is None:
+        return next_agreement(kit)
+    begun = agreement_of(folder)
+    names = [member.name for member in begun.clients]
+    if waiting := [name for name in kit.sites if name not in names]:
+        log.info("%s can join the next run: stop this one, and go on with --from.", ", ".join(waiting))
+    if names == [member.name for member in kit.agreement.clients]:
+        return kit.agreement
+    return derived.with_members_of(kit.agreement, begun)
+
+
+def _aggregates(kit: Kit, state: ServerState, ancestors: list[str]) -> list[ClientResult]:
+    agreement, results = kit.agreement, []
     for member in agreement.clients:
         scores = dict(state.results.get(member.name, {}))
         best_round = int(scores.pop("best_round", 0)) or None
         is_counted = member.name in state.images and not agreement.privacy.noise
         absent = f"{member.name} was away at the end. Start it and the server again, and it will finish."
+        if member.name not in kit.sites:
+            absent = f"{member.name} was revoked. What the shared weights had learnt from it stays in them."
         results.append(
             ClientResult(
                 name=member.name,
@@ -48,6 +73,7 @@ def _aggregates(agreement: Agreement, state: ServerState) -> list[ClientResult]:
                 assessment=Assessment(floor=scores.get("floor")),
                 rounds=[RoundRecord(**record) for record in state.rounds.get(member.name, ())],
                 best_round=best_round,
+                ancestors=ancestors,
                 notes=[] if member.name in state.results else [absent],
             )
         )

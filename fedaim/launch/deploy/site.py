@@ -12,30 +12,38 @@ from fedaim.clients.overlap import saved_overlaps
 from fedaim.clients.site import Site
 from fedaim.data.dataset import load_dataset, log_skipped
 from fedaim.data.overlap import find_overlaps
+from fedaim.data.samples import Dataset
 from fedaim.errors import FedaimError
 from fedaim.eval.comparison import Comparison
 from fedaim.eval.report import write_comparisons, write_run_report
 from fedaim.eval.results import ClientResult
 from fedaim.federation import protocol
 from fedaim.launch.compare import check_comparable
-from fedaim.launch.deploy import contact
+from fedaim.launch.deploy import consent, contact
 from fedaim.launch.deploy.kits import Kit
 from fedaim.launch.deploy.site_file import load_site
 from fedaim.launch.embedded import identity, log_notes, train_federated
-from fedaim.launch.flower.supernode import SuperNode
-from fedaim.launch.resuming import histories_in
+from fedaim.launch.flower.supernode import BUSY_INTERVAL, SuperNode
+from fedaim.launch.going_on import find_origin
 from fedaim.machine.terminal import log
 from fedaim.models.families import open_features
 from fedaim.settings import derived
+from fedaim.settings.schema import Agreement
 from fedaim.storage.activity import ActivityFile
 from fedaim.storage.run_folder import RunFolder
 
 POLL_SECONDS, RETRY_SECONDS = 0.5, 2
+STALE_SECONDS = 2 * BUSY_INTERVAL + 30  # by then the server has dropped a connection that died
 
 
-def take_part(kit: Kit, site_file: Path, out: Path, compare: bool) -> tuple[ClientResult, list[Comparison]]:
-    (agreement, member, settings), folder = load_site(kit, site_file), RunFolder(out)
-    dataset = load_dataset(settings, histories_in(folder).get(member.name))
+def take_part(
+    issued: Kit, site_file: Path, out: Path, compare: bool, old: Path | None = None, accept: str | None = None
+) -> tuple[ClientResult, list[Comparison]]:
+    folder = RunFolder(out)
+    kit = _on_agreed_terms(issued, folder, old, accept)
+    agreement, member, settings = load_site(kit, site_file)
+    origin = find_origin(folder, old, "site", agreement, [member.name])
+    dataset = load_dataset(settings, origin.histories(folder).get(member.name))
     log_skipped(member.name, dataset.skipped)
     if compare := compare or member.share_verdict:
         check_comparable(member.name, dataset)
@@ -43,12 +51,11 @@ def take_part(kit: Kit, site_file: Path, out: Path, compare: bool) -> tuple[Clie
 
     def against_alone(result: ClientResult) -> Comparison:
         """The run alone is trained once, and read again after that."""
-        log.info("Training alone, for the comparison")
-        plan = derived.alone(agreement, member)
-        (alone,) = train_federated(plan, {member.name: dataset}, RunFolder(out / "runs" / "alone"))
+        alone = _train_alone(derived.alone(agreement, member), dataset, folder, old)
         return Comparison.of({"alone": [alone], "federated": [result]})
 
-    with folder.claim(identity("site", agreement, {member.name: dataset}) | own):
+    with origin.claim(folder, identity("site", agreement, {member.name: dataset}) | own):
+        consent.record(issued, kit, out)
         is_finished = folder.result(member.name).exists()
         # Before the long extraction, if the server is up. A finished site has no need of it.
         is_up = _server_is_up(kit)
@@ -71,6 +78,39 @@ def take_part(kit: Kit, site_file: Path, out: Path, compare: bool) -> tuple[Clie
     return result, comparisons
 
 
+def _on_agreed_terms(issued: Kit, folder: RunFolder, old: Path | None, accept: str | None) -> Kit:
+    kit, about = consent.as_accepted(issued, folder.root, old), None
+    while about is None:
+        try:
+            about = contact.ask_about(kit)
+        except contact.Unreachable:
+            if not accept or protocol.fingerprint(kit.agreement).startswith(accept):
+                break
+            log.info("Waiting for %s, to see the terms that --accept names.", kit.address)
+            time.sleep(5 * RETRY_SECONDS)
+    if warning := contact.expiry_note(kit, about or {}):
+        log.warning("%s", warning)
+    if about is None or folder.checkpoint(kit.member.name).exists():
+        return kit  # a run that has begun keeps its terms
+    contact.check_key(kit, about)
+    contact.check_versions(kit, about)
+    agreed = consent.on_servers_terms(kit, about, accept)
+    if agreed is not kit:
+        folder.forget_unused()  # it may have been claimed on the earlier terms, while the server was away
+    return agreed
+
+
+def _train_alone(plan: Agreement, dataset: Dataset, folder: RunFolder, old: Path | None) -> ClientResult:
+    """After `--from` it goes on from the earlier run's own comparison, so that both arms have trained as long."""
+    log.info("Training alone, for the comparison")
+    out, name = RunFolder(folder.root / "runs" / "alone"), plan.clients[0].name
+    earlier = old / "runs" / "alone" if old and (old / "runs" / "alone").exists() else None
+    origin = find_origin(out, earlier, "run", plan, [name])
+    if folder.ancestors and not origin.summary:
+        log.warning("The earlier run has no model trained alone, so this comparison favours the federated one.")
+    return train_federated(plan, {name: dataset}, out, origin=origin)[0]
+
+
 def _server_is_up(kit: Kit) -> bool:
     """Raises on whatever waiting will not mend."""
     try:
@@ -82,9 +122,16 @@ def _server_is_up(kit: Kit) -> bool:
     return True
 
 
+def _is_in_use(kit: Kit) -> bool:
+    try:
+        return bool(contact.ask_about(kit).get("connected"))
+    except contact.Unreachable:
+        return False
+
+
 def _answer_until_finished(kit: Kit, site: Site) -> None:
     with closing(SuperNode(kit, on_heartbeat=(site.folder.root / ".connected").touch)) as node:
-        is_waiting, activity = False, ActivityFile(site.folder.activity)
+        is_waiting, activity, free_at = False, ActivityFile(site.folder.activity), time.monotonic()
         while True:
             try:
                 node.connect()
@@ -94,10 +141,17 @@ def _answer_until_finished(kit: Kit, site: Site) -> None:
             except httpx.HTTPError:
                 activity.update(doing=f"waiting for the server at {kit.address}", connected=[], round_began=None)
                 is_up = _server_is_up(kit)
+                if not (is_up and is_waiting and _is_in_use(kit)):
+                    free_at = time.monotonic()
+                elif time.monotonic() - free_at > STALE_SECONDS:
+                    raise FedaimError(
+                        f"{kit.folder}: another process is connected with this kit. Stop one of the two. "
+                        "If the other is not yours, have the organiser replace the key."
+                    ) from None
                 if not is_up and site.is_finished:
                     return None
                 if not is_waiting:
-                    why = "it may still count an earlier connection, or the clocks differ" if is_up else "no answer"
+                    why = "this kit may be in use or have just been, or the clocks differ" if is_up else "no answer"
                     log.info("Waiting for %s: %s. `fedaim client --check` says more.", kit.address, why)
                 is_waiting = True
                 time.sleep(RETRY_SECONDS)

@@ -9,10 +9,12 @@ from contextlib import contextmanager
 
 import uvicorn
 from flwr.common.constant import NOOP_ACCOUNT_NAME, NOOP_FLWR_AID
+from flwr.supercore.constant import NodeStatus
 from flwr.superlink.main import create_app
 
 from fedaim.errors import FedaimError
-from fedaim.launch.deploy.kits import CERTIFICATE, PRIVATE_KEY, Kit, about_this_party, key_id
+from fedaim.launch.deploy.about import About
+from fedaim.launch.deploy.kits import CERTIFICATE, PRIVATE_KEY, Kit
 from fedaim.launch.flower.gate import Gate
 from fedaim.launch.flower.link_grid import LinkGrid
 
@@ -24,11 +26,14 @@ def superlink(kit: Kit, host: str, port: int) -> Iterator[tuple[LinkGrid, dict[s
     app = create_app()
     app.state.enable_supernode_auth = True
     state = app.state.linkstate_factory.state()
-    nodes = {
-        name: state.create_node(NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, key.encode(), 0) for name, key in kit.sites.items()
-    }
-    about, known = about_this_party(kit), {key_id(key.encode()) for key in kit.sites.values()}
-    gate = Gate(app, lambda key: {**about, "registered": key in known})
+    keys = {member.name: kit.sites[member.name] for member in kit.agreement.clients if member.name in kit.sites}
+    nodes = {name: state.create_node(NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, key.encode(), 0) for name, key in keys.items()}
+
+    def online() -> list[str]:
+        active = {node.node_id for node in state.get_node_info(statuses=[NodeStatus.ONLINE])}
+        return [name for name, node in nodes.items() if node in active]
+
+    gate = Gate(app, About(kit, online))
     try:
         config = uvicorn.Config(
             gate,

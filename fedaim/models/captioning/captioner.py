@@ -44,6 +44,9 @@ class Captioner(AimNetModel):
         ids = torch.tensor([word for caption in captions for word in self.bracket(caption)[1:]])
         self.word_bias.copy_(ids.bincount(minlength=len(self.vocabulary)).log1p())
 
+    def row_names(self) -> dict[str, Sequence[str]]:
+        return super().row_names() | {"word_bias": self.vocabulary.words}
+
     def side_losses(self) -> Sequence[Loss]:
         """In steps of its own, so that the predictor does not change how the rest of the model trains."""
         return () if self.shared.predictor is None else (partial(predictor_loss, self),)

@@ -4,6 +4,7 @@ It keeps the site's vocabulary of whole words. Most are one GPT-2 token, and sco
 than scoring 50,000 tokens.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -55,6 +56,9 @@ class LanguageModelCaptioner(Captioner):
     def output_vectors(self, encoded: Encoded) -> Tensor:
         # GPT-2's vectors share a large part, which adds the same to every logit and would cost bf16 its precision.
         return self.tokens.weight - self.tokens.weight.mean(0)
+
+    def row_names(self) -> dict[str, Sequence[str]]:
+        return super().row_names() | {"tokens.weight": self.vocabulary.words}
 
     def rate_of(self, parameter: str) -> float:
         is_new = ".image_" in parameter or not parameter.startswith(("decoder.", "tokens."))

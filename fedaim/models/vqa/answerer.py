@@ -49,6 +49,9 @@ class Answerer(AimNetModel):
         """How far an answer leans on the concept scores: more for "what" than "is it". Files call it "trust"."""
         return self.get_submodule("trust")
 
+    def row_names(self) -> dict[str, Sequence[str]]:
+        return super().row_names() | dict.fromkeys(("classifier.weight", "classifier.bias"), self.spec.answers)
+
     def concepts_said(self, output: str) -> list[int]:
         return super().concepts_said(AS_IN_CAPTIONS.get(output, output))[-1:]
 

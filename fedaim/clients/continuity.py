@@ -1,0 +1,74 @@
+"""Stops a site whose past and its server's do not agree, as after a folder was lost or an old copy restored."""
+
+from dataclasses import dataclass
+
+from fedaim.clients.audit import AuditLog
+from fedaim.errors import FedaimError
+from fedaim.federation.protocol import AHEAD, BEHIND, DISAGREES, Refusal
+from fedaim.machine.terminal import log
+from fedaim.storage.origin import SiteOrigin
+from fedaim.storage.run_folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Progress:
+    """As the server tells it."""
+
+    completed: int  # rounds
+    counted: int  # the last round in which it used this site's update
+    was_member: bool | None  # of the run that it goes on from; None if there is none
+
+
+@dataclass
+class Continuity:
+    name: str
+    folder: RunFolder
+    audit_log: AuditLog
+    origin: SiteOrigin | None
+    adds_noise: bool
+    note: str | None = None  # for the report
+    _has_read_log: bool = False
+
+    def check_own_files(self, done: int) -> None:
+        """A round trained twice draws noise twice, and so spends more than the report would say."""
+        if self.adds_noise and (sent := max(self.audit_log.read().rounds_sent, default=0)) > done:
+            raise FedaimError(
+                f"{self.folder.checkpoint(self.name)}: lacks round {sent}, which {self.audit_log.path} shows was sent. "
+                "Going on would understate epsilon. Restore it from a copy, or start a new run."
+            )
+
+    def check_against(self, server: Progress, done: int) -> None:
+        if server.counted > done:
+            raise Refusal(
+                BEHIND,
+                f"{self.name} took part in round {server.counted}, but {self.folder.checkpoint(self.name)} "
+                + (f"ends at round {done}" if done else "is gone")
+                + ". Restore it from a copy, or start a new run. Check too that no one else uses this kit.",
+            )
+        if done > server.completed + 1:
+            raise Refusal(
+                AHEAD,
+                f"{self.name} has trained round {done}, but the server knows of only {server.completed}. "
+                "Restore the server's folder from a copy. For a new run, use a new --out.",
+            )
+        self._check_origins(server)
+        if not self._has_read_log and server.counted and server.counted not in self.audit_log.read().rounds_sent:
+            log.warning(
+                "%s: lacks round %d, which was sent. Part of it has been lost.", self.audit_log.path, server.counted
+            )
+        self._has_read_log = True
+
+    def _check_origins(self, server: Progress) -> None:
+        if server.was_member is None and self.origin and self.origin.shared_parts:
+            raise Refusal(
+                DISAGREES,
+                f"{self.name} goes on from an earlier run, but the server starts from nothing. "
+                "Ask the organiser to give it --from, or start here without.",
+            )
+        if not server.was_member or self.origin or self.note:
+            return
+        fact = f"{self.name} took part in the run that the server goes on from, but was started without --from"
+        if self.adds_noise:
+            raise Refusal(BEHIND, f"{fact}, so its epsilon would be understated. Give --from, with a new --out.")
+        self.note = f"{fact}: its own part of the model starts untrained."
+        log.warning("%s", self.note)

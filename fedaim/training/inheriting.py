@@ -1,0 +1,97 @@
+"""Starts a site's model from its model in an earlier run, whose words and answers may have been other ones."""
+
+from pathlib import Path
+
+import torch
+
+from fedaim.errors import FedaimError
+from fedaim.federation.parts import Part, Parts
+from fedaim.models.families import family_of
+from fedaim.models.seam import LocalModel
+from fedaim.storage.formats import SITE_RECORD
+from fedaim.storage.origin import SiteOrigin
+from fedaim.training.learner import Learner
+
+
+def write_record(learner: Learner, origin: SiteOrigin | None, path: Path) -> None:
+    """What a run that goes on from this one must know. Withdrawn images stay in it, in case they come back."""
+    if not path.exists():
+        splits = (origin.splits or {} if origin else {}) | learner.dataset.splits_by_content()
+        SITE_RECORD.write(path, {"splits": splits, "model": learner.model.description()})
+
+
+def kept_in_first_round(learner: Learner, origin: SiteOrigin, parts: Parts) -> set[str]:
+    """Weights that the site has trained and the server lacks. They reach the server within its first update."""
+    site = learner.member.name
+    new = [part for part in _newly_shared(site, origin, parts) if not _gives_way(part)]
+    is_inherited = origin.decoder == learner.member.decoder
+    return {name for name in learner.model.shareable() if is_inherited and parts.of(site, name) in new}
+
+
+def _newly_shared(site: str, origin: SiteOrigin, parts: Parts) -> list[Part]:
+    return [part for part in parts if site in part.trainers and part.name not in origin.shared_parts]
+
+
+def _gives_way(part: Part) -> bool:
+    """Decoders that were trained apart cannot be averaged."""
+    return part.starts_at_site and len(part.trainers) > 1
+
+
+def inherit(learner: Learner, origin: SiteOrigin, parts: Parts) -> list[str]:
+    """Returns notes for the report."""
+    member, model, notes = learner.member, learner.model, _notes_on_images(learner, origin)
+    if origin.backbone not in (None, learner.features.cache.extractor.key):
+        raise FedaimError(
+            f"{member.name}: the weights of {learner.features.settings.backbone} have changed since the run in "
+            "--from. Put the earlier ones back."
+        )
+    if origin.decoder != member.decoder:
+        return [*notes, f"{member.name} had the decoder {origin.decoder}, so its {member.decoder} starts untrained."]
+    replaced = filter(_gives_way, _newly_shared(member.name, origin, parts))
+    notes += [f"{member.name}'s own {part.name} gives way to the shared one." for part in replaced]
+    if origin.description is None:
+        shapes = [{name: array.shape for name, array in side.items()} for side in (origin.weights, model.weights())]
+        if origin.data != learner.dataset.content_id() or shapes[0] != shapes[1]:
+            raise FedaimError(
+                f"{member.name}: the run in --from is an unfinished one of fedaim 0.1, which did not store its words. "
+                "Go on from it once with the data and sharing that it had, and then from that run."
+            )
+        model.load_weights(origin.weights)
+        return notes
+    earlier = family_of(member.entry).rebuild(origin.description, f"{member.name}'s earlier model")
+    earlier.load_weights(origin.weights)
+    if afresh := _copy_weights(earlier, model):
+        notes.append(f"{member.name}: {', '.join(afresh)} had another shape in the earlier run, and start untrained.")
+    return notes
+
+
+@torch.no_grad()
+def _copy_weights(earlier: LocalModel, model: LocalModel) -> list[str]:
+    """Rows go by what they stand for; new ones keep their start. Returns what could not be copied."""
+    old, old_rows, rows = {**earlier.trainable(), **earlier.statistics()}, earlier.row_names(), model.row_names()
+    afresh = []
+    for name, tensor in {**model.trainable(), **model.statistics()}.items():
+        if name in rows and name in old_rows and old[name].shape[1:] == tensor.shape[1:]:
+            places = {word.casefold(): place for place, word in enumerate(old_rows[name])}
+            kept = {row: places[word.casefold()] for row, word in enumerate(rows[name]) if word.casefold() in places}
+            tensor[list(kept)] = old[name][list(kept.values())].to(tensor.device)
+        elif name in old and old[name].shape == tensor.shape:
+            tensor.copy_(old[name])
+        else:
+            afresh.append(name)
+    return afresh
+
+
+def _notes_on_images(learner: Learner, origin: SiteOrigin) -> list[str]:
+    name, dataset = learner.member.name, learner.dataset
+    if origin.data == dataset.content_id():
+        return []
+    forgetting = "Withdrawing images does not make the weights forget them."
+    if origin.splits is None:
+        return [
+            f"{name}'s data has changed, and fedaim 0.1 did not record its splits. Images split by their names keep "
+            f"theirs; check any lists of your own. {forgetting}"
+        ]
+    present = set(dataset.digests.values())
+    gone = sum("train" in split and digest not in present for digest, split in origin.splits.items())
+    return [f"{name} no longer has {gone:,} images that it once trained on. {forgetting}"] if gone else []

@@ -1,0 +1,28 @@
+"""What the import contract in pyproject.toml cannot say."""
+
+import ast
+from pathlib import Path
+
+import fedaim
+from fedaim.models import catalog
+
+PACKAGE = Path(fedaim.__file__).parent
+SEAM = {"catalog", "families", "folder", "seam"}
+
+
+def nodes_outside_models():
+    for path in PACKAGE.rglob("*.py"):
+        if PACKAGE / "models" not in path.parents:
+            yield from ((path, node) for node in ast.walk(ast.parse(path.read_text())))
+
+
+def test_nothing_outside_models_names_a_decoder():
+    constants = [(path, node.value) for path, node in nodes_outside_models() if isinstance(node, ast.Constant)]
+    naming = {path.name for path, value in constants if isinstance(value, str) and value in catalog.DECODERS}
+    assert naming == {"upgrades.py"}  # it records the first release's defaults
+
+
+def test_nothing_outside_models_imports_more_than_the_seam():
+    imports = [node for _, node in nodes_outside_models() if isinstance(node, ast.ImportFrom)]
+    names = {f"{node.module}.{alias.name}" for node in imports for alias in node.names}
+    assert {name.split(".")[2] for name in names if name.startswith("fedaim.models.")} == SEAM
