@@ -101,6 +101,7 @@ class Schema:
         folded = [fold(name) for name in names]
         ends = [fold(name.rpartition(".")[2]) if "." in name else "" for name in names]  # of nested fields
         found = {name: at for name in self.given if (at := self._given_positions(name, folded, ends))}
+        self.findings.columns.update(found)
         free = [
             name
             for name in TASK_FIELDS[self.task]
@@ -174,7 +175,6 @@ class Schema:
                 raise FedaimError(f"{self.path}, {place}: two columns are named '{first}'. Rename one.")
         if len(found.get("answer", ())) > 1 and not self.as_first_release:
             found["answer"] = self._without_choices(headers, found["answer"])
-        self.findings.columns |= found.keys() & self.given.keys()
         return Layout(headers, found)
 
     def _without_choices(self, headers: Sequence[object], positions: list[int]) -> list[int]:

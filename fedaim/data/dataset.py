@@ -12,7 +12,7 @@ from fedaim.data.checks import Checked, check_images, warnings_on
 from fedaim.data.columns import TASK_FIELDS, fold
 from fedaim.data.decoding import NEWLY_READABLE
 from fedaim.data.image_files import NOT_UTF8, printable
-from fedaim.data.image_folder import ImageFolder, check_source
+from fedaim.data.image_folder import ImageFolder
 from fedaim.data.readers import Reader, agreed_columns
 from fedaim.data.samples import Dataset, Sample, Skipped, examples
 from fedaim.data.splits import Splits, Splitter, by_image, cut, read_name_list, with_unique_ids
@@ -66,7 +66,7 @@ def load_test_set(settings: DataSettings) -> Dataset:
     """All of `settings.test`, or its test rows if it marks some as such."""
     loader = _Loader(settings)
     samples = loader.read(settings.test)
-    loader.locate([(settings.test[0], [sample.image for sample in samples])])
+    loader.found, loader.missing = loader.folder.locate_all([(settings.test[0], [sample.image for sample in samples])])
     samples = loader.located(samples)
     dataset = loader.verify({"test": [sample for sample in samples if sample.split == "test"] or samples})
     return _noted(dataset)
@@ -89,10 +89,11 @@ def _examples(skipped: Sequence[Skipped], count: int) -> str:
 
 class _Loader:
     def __init__(self, settings: DataSettings, as_first_release: bool = False) -> None:
-        check_source(settings.images)
         self.settings, self.as_first_release = settings, as_first_release
         self.sources = settings.annotations or (() if settings.train else (settings.images,))
-        self.reader = Reader(settings.task, settings.columns, settings.encoding, as_first_release)
+        self.folder = ImageFolder(settings.images, settings.follow_links, as_first_release)
+        options = settings.task, settings.columns, settings.encoding, as_first_release
+        self.reader = Reader(*options, narrow=self.folder.narrowed, packed=self.folder.packed)
         self.found: dict[str, str] = {}  # an image as written > its name in the folder
         self.missing: dict[str, str] = {}  # > why it has none
         self.checked: dict[str, Checked | str] = {}
@@ -107,7 +108,7 @@ class _Loader:
         tables = {split: self.read(paths) for split, paths in files.items() if split not in lists}
         boxes = {file: read_boxes(file, settings.encoding) for file in settings.boxes}
         self._check_columns()
-        self.locate(
+        self.found, self.missing = self.folder.locate_all(
             [(source, [sample.image for sample in pool]) for source in self.sources[:1]]
             + [(files[split][0], [sample.image for sample in samples]) for split, samples in tables.items()]
             + [(files[split][0], names) for split, names in lists.items()]
@@ -146,11 +147,6 @@ class _Loader:
             if is_missed and not self.as_first_release:
                 source = (self.sources or self.settings.train)[0]
                 raise FedaimError(f"{source}: has no column '{header}' to read the {name} from. Correct `columns`.")
-
-    def locate(self, files: Iterable[tuple[Path, list[str]]]) -> None:
-        settings = self.settings
-        self.folder = ImageFolder(settings.images, settings.follow_links, self.reader.packed, self.as_first_release)
-        self.found, self.missing = self.folder.locate_all(files)
 
     def located(self, samples: list[Sample]) -> list[Sample]:
         samples = [

@@ -37,7 +37,7 @@ def render(file: IO[bytes]) -> tuple[Image.Image, list[str]]:
         import pydicom
     except ImportError:
         raise Refused(f"is DICOM, which {_EXTRA}") from None
-    logging.getLogger("pydicom").propagate = False
+    logging.getLogger("pydicom").disabled = True
     warnings.filterwarnings("ignore", module="pydicom|fedaim.data.dicom")
     fault = "is a damaged DICOM file"
     try:

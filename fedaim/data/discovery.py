@@ -42,7 +42,7 @@ class _File:
     path: Path
     role: str
     task: Task
-    images: list[str]  # those that it names and does not hold
+    images: list[tuple[str, str]]  # those that it names and does not hold, each with its split if it gives one
     has_references: bool
     holds_images: bool
 
@@ -92,7 +92,7 @@ def _read_all(folder: Path, names: list[str]) -> tuple[list[_File], dict[str, li
                 task, samples, reader = _read(path)
                 marks = {sample.split for sample in samples}
                 role = split or (marks.pop() if marks in ({"val"}, {"test"}) else "annotations")
-                images = [image for image in {s.image: None for s in samples} if image not in reader.packed.places]
+                images = list(dict.fromkeys((s.image, s.split) for s in samples if s.image not in reader.packed.places))
                 has_references = any(sample.references for sample in samples)
                 files.append(_File(path, role, task, images, has_references, holds_images=not images))
         except FedaimError as error:
@@ -157,7 +157,12 @@ def _shard_pattern(path: Path) -> tuple[Path, str]:
 def _with_images(client: FoundClient, folder: Path, images: list[str], files: list[_File]) -> FoundClient | None:
     """Sets `images` to the narrowest place that has what the files name. None if no place has any of it."""
     chosen = {path for paths in client.files.values() for path in paths}
-    named = [(file.path, file.images) for file in files if file.path in chosen and file.images]
+    whole = ImageFolder(folder, follow_links=True)
+    named = [
+        (file.path, [whole.narrowed(image, file.path, split) for image, split in file.images])
+        for file in files
+        if file.path in chosen and file.images
+    ]
     if not named:
         return client
     parents = Counter(posixpath.dirname(image) for image in images)
@@ -174,4 +179,6 @@ def _with_images(client: FoundClient, folder: Path, images: list[str], files: li
     if counts and not max(counts.values())[0]:
         return None
     client.images = max(counts, key=counts.__getitem__, default=folder)  # `data check` will say what is wrong
+    if counts and folder not in counts:
+        log.warning("%s: some names fit images in several folders. Check that %s is meant.", folder, client.images)
     return client

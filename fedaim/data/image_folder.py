@@ -15,28 +15,22 @@ from fedaim.data.image_files import FIRST_RELEASE_SUFFIXES, is_image, is_utf8, l
 from fedaim.data.image_names import ImageNames, Match, fold_name
 from fedaim.data.packed import PackedImages, is_shard
 from fedaim.data.parquet_images import is_parquet
+from fedaim.data.split_names import split_in_file_name, split_in_folders
 from fedaim.errors import FedaimError
 
 _MISSING = "is not in the images folder"
 
 
-def check_source(root: Path) -> None:
-    if not (root.is_dir() or is_archive(root) or is_parquet(root)):
-        raise FedaimError(
-            f"{root}: is not a folder, a zip or tar archive or a Parquet file. Set `images` to where the images are."
-        )
-
-
 class ImageFolder:
     """A folder of images, an archive or Parquet file of them, or a folder of such files."""
 
-    def __init__(
-        self, root: Path, follow_links: bool = False, packed: PackedImages | None = None, as_first_release: bool = False
-    ) -> None:
-        """`packed` has the images that lie in the annotation files themselves."""
-        check_source(root)
+    def __init__(self, root: Path, follow_links: bool = False, as_first_release: bool = False) -> None:
+        if not (root.is_dir() or is_archive(root) or is_parquet(root)):
+            raise FedaimError(
+                f"{root}: is not a folder, a zip or tar archive or a Parquet file. Set `images` to where they are."
+            )
         self.root, self._follow_links, self._as_first_release = root.resolve(), follow_links, as_first_release
-        self.packed = packed or PackedImages()
+        self.packed = PackedImages()  # readers add the images that lie in the annotation files themselves
         files = list_files(root) if root.is_dir() else []
         if as_first_release:
             files = [name for name in files if name.lower().endswith(FIRST_RELEASE_SUFFIXES)]
@@ -44,7 +38,7 @@ class ImageFolder:
         self.badly_named = [name for name in files if not is_utf8(name) and may_be_image(name)]
         self._files, self._shards = set(files), [root / name for name in files if is_shard(name)]
         self._folders = {fold_name(name.partition("/")[0]) for name in self.images if "/" in name}
-        self._names = ImageNames([*self.images, *self.packed.places])
+        self._loose = self._names = ImageNames(self.images)
         self._has_all_packed = bool(self.images)
         self._real_folder = cache(lambda name: (self.root / name).resolve())
         self.notes: dict[str, None] = {}
@@ -53,11 +47,24 @@ class ImageFolder:
         """The image's name here, from a path, its tail, a bare stem or a COCO id."""
         return next(iter(self._find(written).images), None)
 
+    def narrowed(self, written: str, source: Path, split: str) -> str:
+        """Of several files that fit a name, the one under the annotation file's folder, or in its split's folder."""
+        images = self._loose.find(written).images
+        if len(images) > 1:
+            beside = [image for image in images if (self.root / image).is_relative_to(source.parent)] or images
+            split = split or split_in_file_name(source.name)
+            in_split = [image for image in beside if split and split_in_folders(Path(image).parent) == split]
+            if len(chosen := in_split or beside) == 1:
+                return chosen[0]
+        return written
+
     def locate_all(self, files: Iterable[tuple[Path, Iterable[str]]]) -> tuple[dict[str, str], dict[str, str]]:
         """For the names that each file writes: their images, and why the others have none.
 
         Together, names can show what none shows alone: "kettles/1.png" and "ladders/1.png" are not both "1.png".
         """
+        if self.packed.places:
+            self._names = ImageNames([*self.images, *self.packed.places])
         matches: dict[str, Match] = {}
         rivals: dict[str, str] = {}  # dropped start of a path > a written path that speaks against dropping it
         for source, names in files:

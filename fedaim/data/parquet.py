@@ -45,7 +45,6 @@ def _image_column(schema: Schema, candidates: list[str]) -> str | None:
         return None
     named = [candidates[i] for i in schema.match(candidates).get("image", ())]
     if "image" in schema.given:
-        schema.findings.columns |= {"image"} if named else set()
         return next(iter(named), None)
     column = (named or candidates)[0]
     if len(candidates) > 1:

@@ -1,7 +1,7 @@
 """Reads annotation files of any supported format, told apart by content, into samples."""
 
 import gc
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -59,6 +59,8 @@ class Reader:
     as_first_release: bool = False  # for a run that began then, and must go on with the same samples
     is_results: bool = False
     may_lack_columns: bool = False
+    # From an image's name as written, its file and its split, to a name that fits one image only.
+    narrow: Callable[[str, Path, str], str] | None = None
     skipped: list[Skipped] = field(default_factory=list)  # faulty; too many stop a run
     set_aside: list[Skipped] = field(default_factory=list)  # left out on purpose
     findings: Findings = field(default_factory=Findings)
@@ -155,8 +157,15 @@ class Reader:
             self.set_aside += [
                 Skipped(name, f"is a further image beside {image}, and only that is used") for name in more
             ]
-            return sample
+            return self._narrowed(sample, path, fields.get("named_split", ""))
         return None
+
+    def _narrowed(self, sample: Sample, path: Path, named_split: str) -> Sample:
+        """Before rows are merged: "1.png" in train.csv and "1.png" in test.csv may be two images."""
+        image = self.narrow(sample.image, path, sample.split or named_split) if self.narrow else sample.image
+        if image == sample.image:
+            return sample
+        return replace(sample, image=image, id=image if sample.id == sample.image else sample.id)
 
     def _sample(self, fields: dict[str, Any], image: str, position: int) -> Sample | None:
         image_id = as_id(fields.get("image_id"))

@@ -48,3 +48,10 @@ def test_init_on_flickr8k(cli, tmp_path):
         load_federation(path).clients[:1] for path in (tmp_path / "f.toml", SHARED / "federations/ftl.toml")
     )
     assert found.model_copy(update={"name": "flickr"}) == expected[0]
+
+
+def test_check_fails_for_a_backbone_or_a_decoder_that_cannot_load(cli, federation, tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "vit"}')
+    (tmp_path / "model.safetensors").write_bytes(b"cut short")
+    assert str(tmp_path) in cli("data", "check", federation, "--set", f"features.backbone={tmp_path}").error
+    assert "no_such" in cli("data", "check", federation, "--set", "clients.site-a.decoder=no_such:Decoder").error
