@@ -13,8 +13,8 @@ from PIL import Image
 from torch.nn import functional as F
 from transformers import AutoImageProcessor, AutoModel
 
-from fedaim.data.image_files import list_images
-from fedaim.data.images import file_digest
+from fedaim.data.images.files import list_images
+from fedaim.data.images.loading import file_digest
 from fedaim.data.samples import Dataset
 from fedaim.features.backbones import open_backbone
 from fedaim.features.cache import FeatureCache

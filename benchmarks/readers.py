@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from benchmarks.measuring import in_fresh_process, resident_mb
-from fedaim.data.readers import Reader
+from fedaim.data.annotations.readers import Reader
 
 QUESTIONS, IMAGES = 444_000, 82_783
 

@@ -62,7 +62,7 @@ def import_regions(
     follow_links: FollowLinks = False,
 ) -> None:
     """Put precomputed region features into the feature cache."""
-    from fedaim.data.image_folder import ImageFolder
+    from fedaim.data.images.folder import ImageFolder
     from fedaim.features import bottom_up
     from fedaim.features.cache import FeatureStore
     from fedaim.features.regions import IMPORTED, imported_key

@@ -34,7 +34,7 @@ def caption(
     as_json: JsonFlag = False,
 ) -> None:
     """Describe images."""
-    from fedaim.data.loose_images import usable_images
+    from fedaim.data.images.loose import usable_images
 
     files, is_one = usable_images(images), len(images) == 1 and not images[0].is_dir()
     from fedaim.inference.model import captions
@@ -58,7 +58,7 @@ def ask(
     as_json: JsonFlag = False,
 ) -> None:
     """Answer questions about images."""
-    from fedaim.data.loose_images import usable_images
+    from fedaim.data.images.loose import usable_images
 
     files, is_one = usable_images([image]), len(questions) == 1 and not image.is_dir()
     are_words = all(question.isascii() and " " not in question for question in questions)

@@ -36,7 +36,7 @@ def score(
     as_json: JsonFlag = False,
 ) -> None:
     """Score a file of predictions against references."""
-    from fedaim.data.results_file import read_pairs
+    from fedaim.data.annotations.results_file import read_pairs
     from fedaim.eval.predictions import score as score_samples
 
     task, known = ("vqa", VQA_METRICS) if kind is Kind.vqa else ("captioning", CAPTION_METRICS)

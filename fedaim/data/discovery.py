@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
-from fedaim.data.collection import METADATA_FILES, SIDECAR_SUFFIXES, is_table
-from fedaim.data.image_files import NOT_UTF8, is_image, is_utf8, list_files, printable, without_suffix
-from fedaim.data.image_folder import ImageFolder
-from fedaim.data.json_formats import other_half
-from fedaim.data.packed import is_shard
-from fedaim.data.readers import Reader
+from fedaim.data.annotations.collection import METADATA_FILES, SIDECAR_SUFFIXES, is_table
+from fedaim.data.annotations.json_formats import other_half
+from fedaim.data.annotations.name_lists import read_name_list
+from fedaim.data.annotations.readers import Reader
+from fedaim.data.images.files import NOT_UTF8, is_image, is_utf8, list_files, printable, without_suffix
+from fedaim.data.images.folder import ImageFolder
+from fedaim.data.images.packed import is_shard
 from fedaim.data.samples import Sample, examples
 from fedaim.data.split_names import split_in_path
-from fedaim.data.splits import read_name_list
 from fedaim.errors import FedaimError
 from fedaim.machine.terminal import log
 from fedaim.settings.base import SPLITS, Task

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 
-from fedaim.data.dataset import History, load_dataset, log_skipped
+from fedaim.data.dataset import History, load_dataset
 from fedaim.data.overlap import find_overlaps
 from fedaim.data.samples import Dataset
+from fedaim.data.skips import log_skipped
 from fedaim.errors import FedaimError
 from fedaim.federation.overlap import check_topology
 from fedaim.machine.terminal import log

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from PIL.Image import Image
 
-from fedaim.data.images import load_image
-from fedaim.data.stored import OnDisk, Stored
+from fedaim.data.containers.stored import OnDisk, Stored
+from fedaim.data.images.loading import load_image
 from fedaim.settings.base import Split
 
 

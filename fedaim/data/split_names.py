@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from pathlib import PurePath
 
-from fedaim.data.columns import fold
+from fedaim.data.annotations.columns import fold
 
 FIRST_RELEASE_NAMES = {
     **dict.fromkeys(("train", "training", "restval"), "train"),

@@ -1,45 +1,20 @@
 """Decides which samples are for training, validation and test."""
 
 import hashlib
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
-from fedaim.data.archives import ZIP_MAGIC, is_archive
-from fedaim.data.columns import USUAL_HEADERS, fold
-from fedaim.data.image_files import has_image_suffix, without_suffix
-from fedaim.data.image_names import fold_name
-from fedaim.data.parquet_images import PARQUET_MAGIC, is_parquet
+from fedaim.data.images.files import without_suffix
+from fedaim.data.images.names import fold_name
 from fedaim.data.samples import Sample, Skipped
-from fedaim.data.text_files import decode_text, read_bytes
 from fedaim.errors import FedaimError
 from fedaim.settings.base import SPLITS, Split
 from fedaim.settings.data import DataSettings
 
 Splits = dict[Split, list[Sample]]
 HELD_OUT: tuple[Split, ...] = ("test", "val")
-
-
-def read_name_list(path: Path, encoding: str) -> list[str] | None:
-    """The image names in a file of one name a line, or None if it is an annotation file."""
-    if path.is_dir() or is_parquet(path) or is_archive(path):
-        return None
-    content = read_bytes(path)
-    if content.startswith((PARQUET_MAGIC, ZIP_MAGIC)):
-        return None
-    text = decode_text(content, path, encoding)
-    if re.match(r"\s*[\[{]", text):
-        return None
-    names: list[str] = []
-    for line in filter(None, (line.strip(' \t",;') for line in text.splitlines())):
-        if has_image_suffix(line) or re.fullmatch(r"[\w./\\-]+", line):
-            if names or fold(line) not in USUAL_HEADERS["image"] + USUAL_HEADERS["image_id"]:
-                names.append(line)
-        elif names or re.search(r"[\t,;|]", line):
-            return None
-    return names or None
 
 
 def by_image(samples: Iterable[Sample]) -> dict[str, list[Sample]]:

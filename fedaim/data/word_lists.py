@@ -4,8 +4,8 @@ import re
 from importlib.resources import files
 from pathlib import Path
 
+from fedaim.data.annotations.text_files import read_text
 from fedaim.data.limits import MAX_CONCEPTS
-from fedaim.data.text_files import read_text
 from fedaim.errors import FedaimError
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fedaim.data.columns import fold
-from fedaim.data.image_folder import ImageFolder
-from fedaim.data.images import file_digest
+from fedaim.data.annotations.columns import fold
+from fedaim.data.images.folder import ImageFolder
+from fedaim.data.images.loading import file_digest
 from fedaim.data.limits import MAX_COLUMNS, MAX_REGION_ROW_BYTES
 from fedaim.errors import FedaimError
 from fedaim.features.cache import FeatureStore

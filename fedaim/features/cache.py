@@ -13,9 +13,9 @@ from typing import Protocol
 import numpy as np
 from PIL.Image import Image
 
-from fedaim.data.checks import load_checked, map_ahead, stored_order
+from fedaim.data.containers.stored import Stored
+from fedaim.data.images.checks import load_checked, map_ahead, stored_order
 from fedaim.data.samples import Dataset
-from fedaim.data.stored import Stored
 from fedaim.machine.caches import cache_folder, check_writable
 from fedaim.machine.terminal import in_batches
 from fedaim.storage.files import write_atomically

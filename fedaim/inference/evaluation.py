@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fedaim.data.dataset import load_test_set, log_skipped
+from fedaim.data.dataset import load_test_set
+from fedaim.data.skips import log_skipped
 from fedaim.eval.assessment import assess
 from fedaim.eval.predictions import score, write_predictions
 from fedaim.eval.results import Assessment

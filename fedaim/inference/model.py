@@ -12,7 +12,7 @@ import torch
 from PIL.Image import Image
 from torch import Tensor
 
-from fedaim.data.images import Picture, as_image
+from fedaim.data.images.pictures import Picture, as_image
 from fedaim.data.limits import MAX_TEXT_LENGTH
 from fedaim.data.samples import Sample
 from fedaim.errors import FedaimError

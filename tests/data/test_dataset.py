@@ -4,7 +4,7 @@ import pytest
 
 from fedaim import FedaimError
 from fedaim.data.dataset import load_dataset
-from fedaim.data.image_folder import ImageFolder
+from fedaim.data.images.folder import ImageFolder
 from fedaim.data.overlap import find_overlaps
 from fedaim.data.samples import Skipped
 from fedaim.settings.base import SPLITS

@@ -10,7 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedaim.data.images import UnreadableImage, as_image, load_image
+from fedaim.data.images.loading import UnreadableImage, load_image
+from fedaim.data.images.pictures import as_image
 from tests.data.sites import load_site, write_scan
 
 pydicom = pytest.importorskip("pydicom")

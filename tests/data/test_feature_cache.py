@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from fedaim.data.images import file_digest
+from fedaim.data.images.loading import file_digest
 from fedaim.data.samples import Dataset
 from fedaim.features.cache import FeatureCache
 from tests.support import write_images

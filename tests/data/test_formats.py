@@ -9,7 +9,7 @@ import pytest
 from pyarrow import parquet
 
 from fedaim import FedaimError
-from fedaim.data.readers import Reader
+from fedaim.data.annotations.readers import Reader
 from fedaim.settings.data import Columns
 from tests.support import write_images
 

@@ -9,7 +9,8 @@ from PIL import Image, ImageOps
 
 import fedaim
 from fedaim import FedaimError
-from fedaim.data.images import UnreadableImage, as_image, load_image
+from fedaim.data.images.loading import UnreadableImage, load_image
+from fedaim.data.images.pictures import as_image
 
 RED = (200, 30, 30)
 
@@ -67,7 +68,7 @@ def test_a_truncated_file_and_a_renamed_one_are_named(tmp_path):
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize("file_format", ["PNG", "TIFF"])
 def test_strips_give_what_the_whole_image_would(tmp_path, monkeypatch, orientation, file_format):
-    monkeypatch.setattr("fedaim.data.images._STRIP_PIXELS", 100)
+    monkeypatch.setattr("fedaim.data.images.upright._STRIP_PIXELS", 100)
     image, exif = Image.fromarray(np.random.default_rng(0).integers(0, 256, (31, 47, 3), np.uint8)), Image.Exif()
     exif[0x0112] = orientation
     image.save(tmp_path / "photo", file_format, exif=exif)

@@ -67,7 +67,7 @@ def chunk(body):
 def test_an_image_with_too_many_pixels(tmp_path):
     header = chunk(b"IHDR" + struct.pack(">IIBBBBB", 20_000, 10_001, 8, 2, 0, 0, 0))
     (tmp_path / "vast.png").write_bytes(b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT" + zlib.compress(b"\0" * 99)))
-    code = "import sys, pathlib, fedaim.data.images as i; i.load_image(pathlib.Path(sys.argv[1]))"
+    code = "import sys, pathlib, fedaim.data.images.loading as i; i.load_image(pathlib.Path(sys.argv[1]))"
     assert "vast.png: has over 200 million pixels" in capped("-c", code, tmp_path / "vast.png").stderr
 
 
@@ -131,7 +131,7 @@ def test_the_largest_pngs_are_checked_within_the_stated_memory(tmp_path):
     for name in "ab":
         (tmp_path / f"{name}.png").write_bytes(b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT" + pixels) + chunk(b"IEND"))
     code = (
-        "import pathlib, sys, benchmarks.measuring as m; from fedaim.data.loose_images import usable_images;"
+        "import pathlib, sys, benchmarks.measuring as m; from fedaim.data.images.loose import usable_images;"
         "print(len(usable_images([pathlib.Path(sys.argv[1])])), m.resident_mb(peak=True))"
     )
     count, megabytes = map(float, subprocess.check_output([sys.executable, "-c", code, tmp_path]).split())

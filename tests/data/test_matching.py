@@ -5,7 +5,7 @@ import os
 import pytest
 
 from fedaim import FedaimError
-from fedaim.data.image_folder import ImageFolder
+from fedaim.data.images.folder import ImageFolder
 from fedaim.settings.file import load_federation
 from tests.data.sites import all_samples, load_site, png, write_files
 

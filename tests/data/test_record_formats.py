@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedaim import FedaimError
-from fedaim.data.readers import Reader
+from fedaim.data.annotations.readers import Reader
 from fedaim.settings.data import Columns
 
 words = st.text(st.sampled_from(list(" ,;\"'#[]0a")) | st.characters(categories=["L", "N"]), min_size=1, max_size=9)

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 import fedaim
 from fedaim import FedaimError
 from fedaim.data.dataset import load_dataset
-from fedaim.data.image_folder import ImageFolder
-from fedaim.data.images import file_digest
+from fedaim.data.images.folder import ImageFolder
+from fedaim.data.images.loading import file_digest
 from fedaim.features import bottom_up
 from fedaim.features.cache import FeatureStore
 from fedaim.features.regions import BOX, CONFIDENCE

@@ -5,7 +5,8 @@ from unittest.mock import patch
 import pytest
 
 from fedaim import FedaimError
-from fedaim.data import checks, parquet_images
+from fedaim.data.containers import parquet_images
+from fedaim.data.images import checks
 from fedaim.features.cache import FeatureCache
 from tests.data.sites import load_site, png, write_files
 from tests.data.test_feature_cache import RedValue

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from fedaim import FedaimError
-from fedaim.data.readers import Reader
+from fedaim.data.annotations.readers import Reader
 
 letters = st.one_of(st.sampled_from(list(" ,;|\t\n\"'#=0a")), st.characters(categories=["L", "N", "So"]))
 texts = st.text(letters, min_size=1, max_size=12).filter(str.strip)

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from fedaim.data.images import file_digest
+from fedaim.data.images.loading import file_digest
 from fedaim.data.samples import Dataset
 from fedaim.features.backbones import Backbone
 from fedaim.features.batches import Batches

@@ -10,9 +10,10 @@ from flwr.app import Context, RecordDict
 from fedaim.clients.app import build_client_app
 from fedaim.clients.overlap import saved_overlaps
 from fedaim.clients.site import Site
-from fedaim.data.dataset import load_dataset, log_skipped
+from fedaim.data.dataset import load_dataset
 from fedaim.data.overlap import find_overlaps
 from fedaim.data.samples import Dataset
+from fedaim.data.skips import log_skipped
 from fedaim.errors import FedaimError
 from fedaim.eval.comparison import Comparison
 from fedaim.eval.report import write_comparisons, write_run_report

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from fedaim.data.columns import Row, Schema
-from fedaim.data.packed import PackedImages
-from fedaim.data.parquet_images import chunk_sizes, holds_images, list_images_in, open_parquet
-from fedaim.data.records import Records
-from fedaim.data.stored import check_expansion
-from fedaim.data.text_files import check_size
+from fedaim.data.annotations.columns import Row, Schema
+from fedaim.data.annotations.records import Records
+from fedaim.data.annotations.text_files import check_size
+from fedaim.data.containers.parquet_images import chunk_sizes, holds_images, list_images_in, open_parquet
+from fedaim.data.containers.stored import check_expansion
+from fedaim.data.images.packed import PackedImages
 from fedaim.errors import FedaimError
 
 _BATCH_BYTES = 256_000_000

@@ -5,9 +5,9 @@ from collections import defaultdict
 from typing import Any
 from urllib.parse import unquote
 
-from fedaim.data.cells import BadCell
-from fedaim.data.columns import TEXT_FIELD, Schema
-from fedaim.data.image_files import has_image_suffix
+from fedaim.data.annotations.cells import BadCell
+from fedaim.data.annotations.columns import TEXT_FIELD, Schema
+from fedaim.data.images.files import has_image_suffix
 
 _LOCAL_FILE = re.compile(r"(?:https?://[^/]+)?/data/local-files/?\?d=(.*)")
 _UPLOAD = re.compile(r"((?:https?://[^/]+)?/data/upload/\d+/)([0-9a-f]{8}-)?([^/]+)")

@@ -1,4 +1,4 @@
-"""Reads annotation files of any supported format, told apart by content, into samples."""
+"""Makes samples of the rows of annotation files."""
 
 import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -7,33 +7,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from fedaim.data import tables
-from fedaim.data.archives import ZIP_MAGIC, is_archive
-from fedaim.data.cells import BadCell, as_id, as_names, as_text, as_texts
-from fedaim.data.collection import Collection
-from fedaim.data.columns import Findings, Row, Schema, shared_columns
-from fedaim.data.image_files import printable
-from fedaim.data.json_formats import is_json, json_rows, other_half
+from fedaim.data.annotations.cells import BadCell, as_id, as_names, as_text, as_texts
+from fedaim.data.annotations.columns import Findings, Row, Schema, shared_columns
+from fedaim.data.annotations.formats import rows_of
+from fedaim.data.annotations.json_formats import other_half
+from fedaim.data.images.files import printable
+from fedaim.data.images.packed import PackedImages
 from fedaim.data.limits import MAX_ROWS
-from fedaim.data.packed import PackedImages
-from fedaim.data.parquet import parquet_rows
-from fedaim.data.parquet_images import PARQUET_MAGIC, is_parquet
 from fedaim.data.samples import Sample, Skipped
 from fedaim.data.split_names import split_in_file_name, split_named
-from fedaim.data.text_files import decode_text, read_bytes
 from fedaim.errors import FedaimError
 from fedaim.settings.base import Task
 from fedaim.settings.data import Columns
 
-_UNREAD_FORMATS = {
-    b"\xd0\xcf\x11\xe0": "is an old or password-protected Excel file. Save it as xlsx or CSV",
-    b"ARROW1": "is an Arrow file. Save it as Parquet",
-    b"\xff\xff\xff\xff": "is an Arrow file. Save it as Parquet",
-    b"7z\xbc\xaf": "is a 7-Zip archive. Unpack it",
-    b"Rar!\x1a": "is a RAR archive. Unpack it",
-    b"\x28\xb5\x2f\xfd": "is compressed with Zstandard. Unpack it",
-    b"version https://git-lfs": "is a Git LFS pointer, not the data. Run `git lfs pull`",
-}
 Key = tuple[str, int | str]  # the part of the files in which an id is unique, and the id
 
 
@@ -117,22 +103,7 @@ class Reader:
 
     def _rows(self, path: Path) -> Iterator[Row]:
         options = self.findings, self.as_first_release, self.is_results, self.may_lack_columns
-        schema = Schema(path, self.task, self.columns, *options)
-        if path.is_dir() or is_archive(path):
-            return Collection(schema, self.encoding, self.packed, self._rows).rows()
-        if is_parquet(path):
-            return parquet_rows(schema, self.packed)
-        content = read_bytes(path)
-        if content.startswith(PARQUET_MAGIC):
-            return parquet_rows(schema, self.packed, content)
-        if content.startswith(ZIP_MAGIC):
-            return tables.xlsx_rows(content, schema)
-        for magic, problem in _UNREAD_FORMATS.items():
-            if content.startswith(magic):
-                raise FedaimError(f"{path}: {problem}.")
-        text = decode_text(content, path, self.encoding)
-        del content
-        return json_rows(text, schema) if is_json(text) else tables.text_rows(text, schema)
+        return rows_of(Schema(path, self.task, self.columns, *options), self.encoding, self.packed)
 
     def _with_other_halves(self, paths: Sequence[Path]) -> Sequence[Path]:
         if self.task == "vqa" and len(paths) == 1 and paths[0].suffix.lower() == ".json":

@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from fedaim.data.cells import BadCell
-from fedaim.data.columns import fold
+from fedaim.data.annotations.cells import BadCell
+from fedaim.data.annotations.columns import fold
 from fedaim.settings.base import Task
 
 _SPEAKERS = {

@@ -8,11 +8,11 @@ from typing import NamedTuple, TypeVar
 
 from PIL.Image import Image
 
-from fedaim.data.decoding import BURNED_IN_TEXT, SEVERAL_FRAMES
-from fedaim.data.images import UnreadableImage, decode, digest_of, opened
-from fedaim.data.remembered import Remembered, has_settled
+from fedaim.data.containers.remembered import Remembered, has_settled
+from fedaim.data.containers.stored import Stored, stamp, why
+from fedaim.data.images.decoding import BURNED_IN_TEXT, SEVERAL_FRAMES
+from fedaim.data.images.loading import UnreadableImage, decode, digest_of, opened
 from fedaim.data.samples import examples
-from fedaim.data.stored import Stored, stamp, why
 from fedaim.errors import FedaimError
 from fedaim.machine.terminal import in_batches
 

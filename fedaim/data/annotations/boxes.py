@@ -6,8 +6,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
+from fedaim.data.annotations.text_files import read_text
 from fedaim.data.samples import TrueBox
-from fedaim.data.text_files import read_text
 from fedaim.errors import FedaimError
 
 Size = Annotated[FiniteFloat, Field(gt=0)]

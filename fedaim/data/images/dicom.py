@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 from PIL import Image
 
-from fedaim.data.decoding import BURNED_IN_TEXT, SEVERAL_FRAMES, Refused, turn_for
+from fedaim.data.images.decoding import BURNED_IN_TEXT, SEVERAL_FRAMES, Refused, turn_for
 from fedaim.data.limits import ALWAYS_UNPACKED_BYTES, MAX_IMAGE_BYTES, MAX_PIXELS
 
 HEAD_LENGTH = 132
@@ -38,7 +38,7 @@ def render(file: IO[bytes]) -> tuple[Image.Image, list[str]]:
     except ImportError:
         raise Refused(f"is DICOM, which {_EXTRA}") from None
     logging.getLogger("pydicom").disabled = True
-    warnings.filterwarnings("ignore", module="pydicom|fedaim.data.dicom")
+    warnings.filterwarnings("ignore", module="pydicom|fedaim.data.images.dicom")
     fault = "is a damaged DICOM file"
     try:
         _check_deflated_size(file)

@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from fedaim.data.archives import DAMAGE, archive_files, decompressor, is_archive
+from fedaim.data.containers.archives import DAMAGE, archive_files, decompressor, is_archive
+from fedaim.data.containers.stored import OnDisk, Stored, TooLarge, check_expansion, why
 from fedaim.data.limits import MAX_FILE_BYTES
-from fedaim.data.stored import OnDisk, Stored, TooLarge, check_expansion, why
 from fedaim.errors import FedaimError
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from fedaim.data.columns import Schema
-from fedaim.data.image_files import has_image_suffix
+from fedaim.data.annotations.columns import Schema
+from fedaim.data.images.files import has_image_suffix
 from fedaim.settings.data import Columns
 
 USUAL_ORDER = {"captioning": ["image", "caption"], "vqa": ["image", "question", "answer"]}

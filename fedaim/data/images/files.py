@@ -4,8 +4,8 @@ import os
 import re
 from pathlib import Path
 
-from fedaim.data import dicom
-from fedaim.data.archives import is_hidden
+from fedaim.data.containers.archives import is_hidden
+from fedaim.data.images import dicom
 
 FIRST_RELEASE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif")
 IMAGE_SUFFIXES = (*FIRST_RELEASE_SUFFIXES, ".heic", ".heif", ".dcm", ".dicom", ".dic", ".ima")

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from fedaim.data import conversations, label_studio
-from fedaim.data.cells import TEXT_KEYS, BadCell
-from fedaim.data.columns import Layout, Row, Schema, fold
+from fedaim.data.annotations import conversations, label_studio
+from fedaim.data.annotations.cells import TEXT_KEYS, BadCell
+from fedaim.data.annotations.columns import Layout, Row, Schema, fold
 from fedaim.errors import FedaimError
 
 Record = dict[str, Any]

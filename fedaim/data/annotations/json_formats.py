@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fedaim.data.columns import TEXT_FIELD, Row, Schema, fold
-from fedaim.data.records import Records
+from fedaim.data.annotations.columns import TEXT_FIELD, Row, Schema, fold
+from fedaim.data.annotations.records import Records
+from fedaim.data.annotations.text_files import parse_json
 from fedaim.data.split_names import split_named
-from fedaim.data.text_files import parse_json
 from fedaim.errors import FedaimError
 
 _LONGEST_FIRST_LINE = 10_000_000  # of JSON Lines; a whole data set may be one line of JSON

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
-from fedaim.data.image_files import without_suffix
+from fedaim.data.images.files import without_suffix
 
 
 def fold_name(name: str) -> str:

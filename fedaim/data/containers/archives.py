@@ -16,8 +16,8 @@ from functools import lru_cache
 from pathlib import Path, PureWindowsPath
 from typing import IO, Any
 
+from fedaim.data.containers.stored import Stored, TooLarge, check_expansion, stamp, why
 from fedaim.data.limits import MAX_ARCHIVE_FILES
-from fedaim.data.stored import Stored, TooLarge, check_expansion, stamp, why
 from fedaim.errors import FedaimError
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")

@@ -12,9 +12,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
+from fedaim.data.containers.remembered import Remembered, has_settled
+from fedaim.data.containers.stored import Stored, TooLarge, check_expansion, stamp
 from fedaim.data.limits import MAX_ROWS
-from fedaim.data.remembered import Remembered, has_settled
-from fedaim.data.stored import Stored, TooLarge, check_expansion, stamp
 from fedaim.errors import FedaimError
 
 PARQUET_MAGIC = b"PAR1"

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fedaim.data.checks import Checked, check_images, warnings_on
-from fedaim.data.image_files import NOT_UTF8, is_image, is_utf8, list_files, printable
-from fedaim.data.images import UnreadableImage
+from fedaim.data.containers.stored import OnDisk
+from fedaim.data.images.checks import Checked, check_images, warnings_on
+from fedaim.data.images.files import NOT_UTF8, is_image, is_utf8, list_files, printable
+from fedaim.data.images.loading import UnreadableImage
 from fedaim.data.samples import examples
-from fedaim.data.stored import OnDisk
 from fedaim.errors import FedaimError
 from fedaim.machine.terminal import log
 

@@ -9,12 +9,12 @@ from functools import cache
 from pathlib import Path, PureWindowsPath
 from urllib.parse import unquote
 
-from fedaim.data import label_studio
-from fedaim.data.archives import is_archive
-from fedaim.data.image_files import FIRST_RELEASE_SUFFIXES, is_image, is_utf8, list_files, may_be_image
-from fedaim.data.image_names import ImageNames, Match, fold_name
-from fedaim.data.packed import PackedImages, is_shard
-from fedaim.data.parquet_images import is_parquet
+from fedaim.data.annotations import label_studio
+from fedaim.data.containers.archives import is_archive
+from fedaim.data.containers.parquet_images import is_parquet
+from fedaim.data.images.files import FIRST_RELEASE_SUFFIXES, is_image, is_utf8, list_files, may_be_image
+from fedaim.data.images.names import ImageNames, Match, fold_name
+from fedaim.data.images.packed import PackedImages, is_shard
 from fedaim.data.split_names import split_in_file_name, split_in_folders
 from fedaim.errors import FedaimError
 

@@ -3,10 +3,10 @@
 import posixpath
 from pathlib import Path
 
-from fedaim.data.archives import ARCHIVE_SUFFIXES, archive_files, is_archive
-from fedaim.data.image_files import is_utf8, may_be_image
-from fedaim.data.parquet_images import InParquet, ListedImage, image_columns, is_parquet, list_images_in
-from fedaim.data.stored import Stored
+from fedaim.data.containers.archives import ARCHIVE_SUFFIXES, archive_files, is_archive
+from fedaim.data.containers.parquet_images import InParquet, ListedImage, image_columns, is_parquet, list_images_in
+from fedaim.data.containers.stored import Stored
+from fedaim.data.images.files import is_utf8, may_be_image
 
 
 def is_shard(name: str) -> bool:

@@ -6,9 +6,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from fedaim.data.archives import InTar, archive_files
-from fedaim.data.columns import Row, Schema
-from fedaim.data.image_files import (
+from fedaim.data.annotations.columns import Row, Schema
+from fedaim.data.annotations.records import Records
+from fedaim.data.annotations.text_files import check_size, parse_json, read_text
+from fedaim.data.containers.archives import InTar, archive_files
+from fedaim.data.containers.stored import OnDisk, Stored
+from fedaim.data.images.files import (
     FIRST_RELEASE_SUFFIXES,
     NOT_UTF8,
     is_image,
@@ -18,11 +21,8 @@ from fedaim.data.image_files import (
     printable,
     without_suffix,
 )
-from fedaim.data.packed import PackedImages, is_shard
-from fedaim.data.records import Records
+from fedaim.data.images.packed import PackedImages, is_shard
 from fedaim.data.split_names import split_in_folders, split_in_path
-from fedaim.data.stored import OnDisk, Stored
-from fedaim.data.text_files import check_size, parse_json, read_text
 from fedaim.errors import FedaimError
 
 METADATA_FILES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")

@@ -5,12 +5,12 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from fedaim.data.cells import BadCell, as_id, as_names, as_text, as_texts
-from fedaim.data.columns import TASK_FIELDS, TEXT_FIELD
-from fedaim.data.dataset import log_skipped
-from fedaim.data.image_names import ImageNames
-from fedaim.data.readers import Reader
+from fedaim.data.annotations.cells import BadCell, as_id, as_names, as_text, as_texts
+from fedaim.data.annotations.columns import TASK_FIELDS, TEXT_FIELD
+from fedaim.data.annotations.readers import Reader
+from fedaim.data.images.names import ImageNames
 from fedaim.data.samples import Sample
+from fedaim.data.skips import log_skipped
 from fedaim.data.splits import by_image
 from fedaim.errors import FedaimError
 from fedaim.machine.terminal import log

@@ -1,0 +1,1 @@
+"""Turns annotation files of every format into samples. Internal."""

@@ -1,0 +1,48 @@
+"""Tells an annotation file's format by its content, and hands it to that format's parser."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from fedaim.data.annotations.collection import Collection
+from fedaim.data.annotations.columns import Row, Schema
+from fedaim.data.annotations.json_formats import is_json, json_rows
+from fedaim.data.annotations.parquet import parquet_rows
+from fedaim.data.annotations.tables import text_rows
+from fedaim.data.annotations.text_files import decode_text, read_bytes
+from fedaim.data.annotations.workbooks import xlsx_rows
+from fedaim.data.containers.archives import ZIP_MAGIC, is_archive
+from fedaim.data.containers.parquet_images import PARQUET_MAGIC, is_parquet
+from fedaim.data.images.packed import PackedImages
+from fedaim.errors import FedaimError
+
+_UNREAD_FORMATS = {
+    b"\xd0\xcf\x11\xe0": "is an old or password-protected Excel file. Save it as xlsx or CSV",
+    b"ARROW1": "is an Arrow file. Save it as Parquet",
+    b"\xff\xff\xff\xff": "is an Arrow file. Save it as Parquet",
+    b"7z\xbc\xaf": "is a 7-Zip archive. Unpack it",
+    b"Rar!\x1a": "is a RAR archive. Unpack it",
+    b"\x28\xb5\x2f\xfd": "is compressed with Zstandard. Unpack it",
+    b"version https://git-lfs": "is a Git LFS pointer, not the data. Run `git lfs pull`",
+}
+
+
+def rows_of(schema: Schema, encoding: str, packed: PackedImages) -> Iterator[Row]:
+    """Images that lie inside the file are added to `packed`."""
+    path = schema.path
+    if path.is_dir() or is_archive(path):
+        return Collection(
+            schema, encoding, packed, lambda at: rows_of(replace(schema, path=at), encoding, packed)
+        ).rows()
+    if is_parquet(path):
+        return parquet_rows(schema, packed)
+    content = read_bytes(path)
+    if content.startswith(PARQUET_MAGIC):
+        return parquet_rows(schema, packed, content)
+    if content.startswith(ZIP_MAGIC):
+        return xlsx_rows(content, schema)
+    for magic, problem in _UNREAD_FORMATS.items():
+        if content.startswith(magic):
+            raise FedaimError(f"{path}: {problem}.")
+    text = decode_text(content, path, encoding)
+    del content
+    return json_rows(text, schema) if is_json(text) else text_rows(text, schema)

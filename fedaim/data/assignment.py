@@ -1,0 +1,86 @@
+"""Gives each of a site's usable samples its split, and says what the user should know about the result."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import chain
+
+from fedaim.data.annotations.columns import fold
+from fedaim.data.images.site import SiteImages
+from fedaim.data.samples import Sample, Skipped, examples
+from fedaim.data.skips import TOLERATED_SKIPS
+from fedaim.data.splits import Splits, Splitter, cut
+from fedaim.errors import FedaimError
+from fedaim.settings.base import SPLITS
+from fedaim.settings.data import DataSettings
+
+_PATIENT_HEADERS = ("patient", "patientid", "subjectid")
+_NO_GROUPS = 'If that column is not one that splits must keep together, set columns = { group = "" }.'
+
+
+@dataclass
+class Assignment:
+    settings: DataSettings
+    images: SiteImages
+    as_first_release: bool
+    notes: dict[str, None] = field(default_factory=dict)
+    left_out: list[Skipped] = field(default_factory=list)
+
+    def split(self, given: Splits, pool: list[Sample], earlier_splits: Mapping[str, str]) -> Splits:
+        """`given` holds the splits that have files of their own, and `pool` the samples of `annotations`."""
+        everything = [*pool, *(sample for samples in given.values() for sample in samples)]
+        splitter = Splitter(everything, self.as_first_release)
+        while True:
+            whole, left_out = splitter.complete(given, pool)
+            if earlier_splits:
+                whole = self._as_before(whole, splitter, earlier_splits)
+            splits = {split: cut(whole[split], split, self.settings) for split in SPLITS}
+            self.images.check(chain(*splits.values()))
+            # In a small set, a split's only image may be a broken one. Then another takes its place.
+            broken = {
+                sample.image
+                for split, samples in splits.items()
+                if (split == "train" or split not in given) and not any(map(self.images.is_usable, samples))
+                for sample in samples
+            }
+            if not broken or len(self.images.faults()) > TOLERATED_SKIPS:
+                break
+            pool = [sample for sample in pool if sample.image not in broken]
+            given = {split: [s for s in samples if s.image not in broken] for split, samples in given.items()}
+        self.left_out += left_out
+        marked = {*given, *(sample.split for sample in everything)}
+        if not marked >= {"val", "test"} and (alike := splitter.hashed_with_folders()):
+            self.notes[
+                f"{self.settings.images}: {len(alike):,} images share their file names ({examples(alike, 2)}), so "
+                "their folders decide their splits too. To keep a patient's images together, add a `group` column."
+            ] = None
+        self._check_groups(splitter, everything, splits, left_out)
+        return splits
+
+    def _as_before(self, splits: Splits, splitter: Splitter, earlier_splits: Mapping[str, str]) -> Splits:
+        self.images.check(chain(*splits.values()))
+        digests = self.images.digests()
+        earlier = {image: earlier_splits[d].split("+") for image, d in digests.items() if d in earlier_splits}
+        splits, moved = splitter.as_before(splits, earlier)
+        if moved:
+            self.notes[
+                f"{self.settings.images}: {len(moved):,} images keep the split that they or their group had in the "
+                f"earlier run, though today's files would give another: {examples(moved)}"
+            ] = None
+        return splits
+
+    def _check_groups(self, splitter: Splitter, samples: list[Sample], splits: Splits, left_out: list[Skipped]) -> None:
+        source = (self.settings.annotations or self.settings.train or (self.settings.images,))[0]
+        if count := len(set(splitter.groups.values())):
+            if not all(splits.values()) or 2 * len(left_out) > len(splitter.groups):
+                raise FedaimError(
+                    f"{source}: its {count:,} groups cannot be kept apart in three splits without leaving out "
+                    f"most images. {_NO_GROUPS}"
+                )
+        elif self.settings.columns.group is None:
+            for header in (header for header in samples[0].columns if fold(header) in _PATIENT_HEADERS):
+                values = [{sample.columns.get(header) or None for sample in splits[split]} for split in SPLITS]
+                if shared := (values[0] & (values[1] | values[2])) - {None}:
+                    self.notes[
+                        f"{source}: {len(shared):,} values of '{header}' are both in training and held out. "
+                        f'To keep each in one split, set columns = {{ group = "{header}" }}.'
+                    ] = None

@@ -1,0 +1,1 @@
+"""Finds, checks and decodes images. Internal."""
