@@ -39,7 +39,7 @@ def default_revision(repository: str) -> str:
     """What a name without a revision stands for."""
     if repository not in PINNED:
         return "main"
-    # Release 0.2.0 took whichever revision the cache had. Features that it extracted stay in use.
+    # Release 0.1 took whichever revision the cache had. Features that it extracted stay in use.
     cached = _cached_config(repository, "main")
     if cached and any(cache_folder().glob(f"features-v1/{key_of(repository, cached.parent.name)}-*")):
         return cached.parent.name

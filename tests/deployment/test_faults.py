@@ -2,7 +2,9 @@
 
 import os
 import shutil
+import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -61,6 +63,79 @@ def test_a_quorum_goes_on_without_a_late_site_and_a_dead_one(deploy, processes):
     deployment.start("server")
     processes.all_succeed()
     assert deployment.metrics("server")["site-b"]["test"] == deployment.metrics("site-b")["site-b"]["test"] != {}
+
+
+def die_while_finishing(deployment, processes, site):
+    code = (
+        "import os, signal, fedaim.launch; from fedaim.cli.main import main; from fedaim.clients import site\n"
+        "site.finish = lambda *_: os.kill(os.getpid(), signal.SIGKILL)\n"
+        "main()"
+    )
+    processes.start(site, sys.executable, "-c", code, *deployment.arguments(site))
+
+
+def test_a_site_killed_while_it_finishes_is_waited_for_and_needs_no_server(deploy, processes, federation):
+    deployment = deploy(overrides=EVERYONE)
+    deployment.start("server", "site-c")
+    for site in ("site-a", "site-b"):
+        die_while_finishing(deployment, processes, site)
+    assert processes.exit_code("site-a") == processes.exit_code("site-b") == -signal.SIGKILL
+    deployment.start("site-a")
+    assert processes.exit_code("site-a") == 0 and processes.running["server"].poll() is None, processes.all_logs()
+
+    processes.kill("server")
+    deployment.start("site-b")
+    assert processes.exit_code("site-b") == 0, processes.all_logs()
+    model = (deployment.folder / "site-b/clients/site-b/model.safetensors").read_bytes()
+    deployment.start("server")
+    processes.wait_for("server", "Waiting for site-b")
+    deployment.start("site-b")
+    processes.all_succeed()
+    assert (deployment.folder / "site-b/clients/site-b/model.safetensors").read_bytes() == model
+    assert_as_if_nothing_happened(deployment, federation)
+
+
+def test_a_site_or_a_server_that_lost_its_folder_stops_until_it_is_restored(deploy, processes, federation):
+    deployment = deploy(overrides=EVERYONE)
+    deployment.start("server", *SITES)
+    for name, after, cause in (("site-a", 2, "is gone"), ("server", 4, "it has lost rounds")):
+        processes.wait_for("server", f"Round {after}/")
+        processes.kill(name)
+        kept = (deployment.folder / name).rename(deployment.folder / f"{name}-kept")
+        deployment.start(name)
+        assert processes.exit_code(name) == 1 and cause in processes.log(name), processes.all_logs()
+        if name == "server":
+            assert [processes.exit_code(site) for site in SITES] == [1] * 3
+            deployment.start(*SITES)
+        shutil.rmtree(deployment.folder / name)
+        kept.rename(deployment.folder / name)
+        deployment.start(name)
+    processes.all_succeed()
+    assert_as_if_nothing_happened(deployment, federation)
+
+
+def test_a_kit_that_is_in_use_stops_the_second_user(cli, deploy, processes, monkeypatch):
+    deployment = deploy(overrides=EVERYONE)
+    deployment.start("server", "site-c")
+    processes.wait_for("site-c", "Connected")
+    monkeypatch.setattr("fedaim.launch.deploy.site.STALE_SECONDS", 3)
+    second = cli(*deployment.arguments("site-c")[:-1], deployment.folder / "second")
+    assert "another process is connected with this kit" in second.error
+    assert processes.running["site-c"].poll() is None and processes.log("site-c").count("Connected") == 1
+
+
+def test_a_run_goes_on_without_a_site_that_is_revoked_amid_it(cli, deploy, processes):
+    deployment = deploy(overrides={**EVERYONE, "rounds": 20})
+    deployment.start("server", *SITES)
+    processes.wait_for("server", "Round 2/")
+    processes.kill("server")
+    assert cli("revoke", deployment.folder / "kits", "site-b").code == 0
+    deployment.start("server")
+    assert processes.exit_code("site-b") == 1 and "has been revoked" in processes.log("site-b")
+    del processes.running["site-b"]
+    processes.all_succeed()
+    assert rounds_of(deployment, "server", "site-a")[-1] == 20 > rounds_of(deployment, "server", "site-b")[-1]
+    assert "site-b was revoked" in processes.log("server")
 
 
 @pytest.fixture

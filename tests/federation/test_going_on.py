@@ -95,9 +95,7 @@ def test_epsilon_adds_up_and_does_not_hold_after_a_run_without_noise(cli, first,
     for count, out in enumerate((tmp_path / "1", tmp_path / "2", tmp_path / "3"), 1):
         fedaim.run(file, out, overrides=noised, start_from=old)
         old = out
-        assert clients_of(out)["a"]["epsilon"] == pytest.approx(
-            epsilon(PrivacySettings(clip=1, noise=5), 2 * count)
-        )
+        assert clients_of(out)["a"]["epsilon"] == pytest.approx(epsilon(PrivacySettings(clip=1, noise=5), 2 * count))
     assert cli("audit", old, "--json").json["sites"]["a"]["epsilon"] == clients_of(old)["a"]["epsilon"]
     fedaim.run(file, tmp_path / "4", overrides=noised, start_from=first[1])
     assert clients_of(tmp_path / "4")["a"]["epsilon"] is None

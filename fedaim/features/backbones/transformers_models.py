@@ -24,7 +24,7 @@ VISION_ONLY = tuple(
     mobilevit mobilevitv2 poolformer pvt regnet resnet segformer siglip_vision_model swiftformer swin swinv2
     timm_wrapper vit vit_mae vit_msn""".split()
 )
-_ONCE_MISREAD = ("chinese_clip", "vit_mae")  # what release 0.2.0 cached for these must not be used
+_ONCE_MISREAD = ("chinese_clip", "vit_mae")  # what release 0.1 cached for these must not be used
 
 
 class TransformersBackbone(Backbone):

@@ -30,7 +30,7 @@ def ask_about(kit: Kit) -> dict[str, Any]:
             asked_at = time.time()
             response = client.get(f"https://{kit.address}{ABOUT}", params={"key": key}).raise_for_status()
         about = dict(response.json())
-        # Release 0.2.0 tells its time only in the header, to the second.
+        # Release 0.1 tells its time only in the header, to the second.
         theirs = float(about.get("time") or parsedate_to_datetime(response.headers["date"]).timestamp())
         return {**about, "clock": max(0, asked_at - theirs) + min(0, time.time() - theirs)}
     except (httpx.HTTPError, ValueError, KeyError, TypeError) as error:
