@@ -104,7 +104,8 @@ def _jobs(plan: Agreement, datasets: Mapping[str, Dataset], out: Path, quick: bo
     for member in plan.clients:
         arms = family_of(member.entry).arms.items()
         solo = {name: arm.changes for name, arm in arms if (ablation if arm.is_ablation else not quick)}
-        for name, changes in (solo | {"alone": {}}).items():
+        solo["alone"] = {}
+        for name, changes in solo.items():
             own = {member.name: datasets[member.name]}
             yield Job(name, derived.alone(plan, member, changes), own, RunFolder(runs / name / member.name))
     yield Job("federated", plan, datasets, RunFolder(runs / "federated"))

@@ -60,7 +60,7 @@ class Roster:
         online = self.link.sessions()
         self._greetings = {name: g for name, g in self._greetings.items() if online.get(name) == g.session}
         requests = {
-            name: self.link.content(start=bool(self._unstarted(name)), **self.state.progress_of(name))
+            name: self.link.content(None, start=bool(self._unstarted(name)), **self.state.progress_of(name))
             for name in online
             if name not in self._greetings
         }

@@ -72,7 +72,7 @@ class TransformersBackbone(Backbone):
 
             recipe = resolve_data_config(pretrained_cfg=self.source.config["pretrained_cfg"])
             side = recipe["input_size"][-1]
-            squashed = np.stack([image.resize((side, side), Resampling.BICUBIC) for image in images])
+            squashed = np.stack([np.asarray(image.resize((side, side), Resampling.BICUBIC)) for image in images])
             return ((torch.from_numpy(squashed) / 255 - Tensor(recipe["mean"])) / Tensor(recipe["std"])).movedim(-1, 1)
         size = getattr(self.processor, "crop_size", None) or self.processor.size
         side = size.get("height") or size.get("shortest_edge")
