@@ -12,7 +12,7 @@ from flwr.proto.fleet_pb2 import PullMessagesRequest
 from flwr.superlink.main import create_app
 
 from fedaim.federation import protocol
-from fedaim.launch.deploy.certificates import server_certificates, site_keys
+from fedaim.launch.deploy.certificates import new_authority, site_keys
 from fedaim.launch.deploy.kits import open_kit, split_address
 from fedaim.launch.flower.superlink import superlink
 from fedaim.launch.flower.supernode import SuperNode
@@ -126,7 +126,7 @@ def test_preflight_passes_and_then_names_each_fix(cli, deployment, link):
     assert (
         "settings differ" in check("site-b").error and "settings differ" in cli(*deployment.arguments("site-b")).error
     )
-    (deployment.kit("site-c") / "ca.pem").write_bytes(server_certificates("127.0.0.1")[0])
+    (deployment.kit("site-c") / "ca.pem").write_bytes(new_authority()[0])
     assert "certificate does not match" in check("site-c").error
 
 
