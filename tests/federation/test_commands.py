@@ -105,8 +105,8 @@ def test_a_damaged_or_newer_model_is_named(cli, federation, finished_run, tmp_pa
     model, image = shutil.copytree(finished_run / "clients/site-a", tmp_path / "m"), federation.parent / "site-a/images"
     (model / "model.safetensors").write_bytes((model / "model.safetensors").read_bytes()[:-9])
     assert "model.safetensors: is damaged" in cli("caption", model, image).error
-    (model / "model.json").write_text('{"format": 2}')
-    assert "has format 2" in cli("caption", model, image).error
+    (model / "model.json").write_text('{"format": 99}')
+    assert "has format 99" in cli("caption", model, image).error
 
 
 @pytest.mark.parametrize(
