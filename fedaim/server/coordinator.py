@@ -161,7 +161,8 @@ class Coordinator:
         # In one process it costs nothing to ask again, and a site may have lost its result.
         due = [name for name in self.members if name not in state.results or not self.deployed]
         asked_in: dict[str, str] = {}
-        while returned := self.link.wait_for_any(due, asked_in, self.agreement.faults.wait):
+        patience = self.agreement.faults.wait if self.deployed else 0  # in one process, no site comes back
+        while returned := self.link.wait_for_any(due, asked_in, patience):
             asked_in |= returned
             self.link.ask(FINISH, self._with_weights(list(returned)), keep)
             due = [name for name in due if name not in answered]

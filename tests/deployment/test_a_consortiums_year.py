@@ -20,6 +20,15 @@ from tests.support import TINY, as_flags, contents_of
 LEARNS = {"topology": "hfl", "rounds": 2, "training.steps": 20, "training.learning_rate": 0.01, "model.dropout": 0}
 
 
+def add_scenes(site):
+    """Eight for training and one for testing. The files now also list the old test images for training."""
+    write_site(new := site / "images/new", "vqa", 10, seed="new")
+    train, test = (site / f"questions_{split}.csv" for split in ("train", "test"))
+    more = [(new / path.name).read_text().replace("scene_", "new/images/scene_") for path in (train, test)]
+    train.write_text(train.read_text() + "".join(text.partition("\n")[2] for text in (test.read_text(), more[0])))
+    test.write_text(more[1])
+
+
 def test_a_year(cli, deploy, processes, tmp_path):
     file = write_demo(tmp_path / "data", dict.fromkeys("abcd", "vqa"), scene_count=20)
     founders = file.with_name("founders.toml")
@@ -30,7 +39,7 @@ def test_a_year(cli, deploy, processes, tmp_path):
     untouched = [*(year.kit(name) for name in "ab"), *(tmp_path / name for name in ("server", *"abc"))]
     before = [contents_of(folder) for folder in untouched]
 
-    write_site(file.parent / "a", "vqa", 30, seed="a")  # ten more scenes, and files that now train on its test images
+    add_scenes(file.parent / "a")
     assert cli("keygen", "--out", tmp_path / "own").code == 0
     assert cli("invite", kits, "d", "--task", "vqa", "--key", tmp_path / "own/public.pem").code == 0
     assert not (year.kit("d") / "private.key").exists()
@@ -58,7 +67,7 @@ def test_a_year(cli, deploy, processes, tmp_path):
     for name in "ab":
         first, last = (record["loss"] for record in year.metrics(name)[name]["rounds"])
         assert year.metrics(f"next/{name}")[name]["rounds"][0]["loss"] < last + (first - last) / 3
-    assert year.metrics("next/a")["a"]["images"] == {"train": 20, "val": 5, "test": 5}
+    assert year.metrics("next/a")["a"]["images"] == {"train": 24, "val": 2, "test": 3}
     assert cli(*command("a")).code == 0  # what it accepted is remembered
 
 
