@@ -1,13 +1,15 @@
 """Gives each of a site's usable samples its split, and says what the user should know about the result."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
+from pathlib import PurePosixPath
 
 from fedaim.data.annotations.columns import fold
 from fedaim.data.images.site import SiteImages
 from fedaim.data.samples import Sample, Skipped, examples
 from fedaim.data.skips import TOLERATED_SKIPS
+from fedaim.data.split_names import split_in_folders
 from fedaim.data.splits import Splits, Splitter, cut
 from fedaim.errors import FedaimError
 from fedaim.settings.base import SPLITS
@@ -27,6 +29,7 @@ class Assignment:
 
     def split(self, given: Splits, pool: list[Sample], earlier_splits: Mapping[str, str]) -> Splits:
         """`given` holds the splits that have files of their own, and `pool` the samples of `annotations`."""
+        pool = pool if given else self._by_folders(pool)
         everything = [*pool, *(sample for samples in given.values() for sample in samples)]
         splitter = Splitter(everything, self.as_first_release)
         while True:
@@ -55,6 +58,20 @@ class Assignment:
             ] = None
         self._check_groups(splitter, everything, splits, left_out)
         return splits
+
+    def _by_folders(self, pool: list[Sample]) -> list[Sample]:
+        """Where nothing else gives splits, folders of images such as train/ and test/ do."""
+        if self.as_first_release or self.settings.columns.split == "" or any(sample.split for sample in pool):
+            return pool
+        folders = {sample.image.rpartition("/")[0] for sample in pool}
+        splits = {folder: split_in_folders(PurePosixPath(folder)) for folder in folders}
+        if not {"train"} < set(splits.values()) - {""}:
+            return pool
+        self.notes[
+            f"{self.settings.images}: the folders of the images give their splits. "
+            'To split by a hash of names instead, set columns = { split = "" }.'
+        ] = None
+        return [replace(sample, split=splits[sample.image.rpartition("/")[0]]) for sample in pool]
 
     def _as_before(self, splits: Splits, splitter: Splitter, earlier_splits: Mapping[str, str]) -> Splits:
         self.images.check(chain(*splits.values()))

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from fedaim.data.annotations.boxes import read_boxes
 from fedaim.data.annotations.columns import TASK_FIELDS
-from fedaim.data.annotations.name_lists import read_name_list
-from fedaim.data.annotations.readers import Reader, agreed_columns
+from fedaim.data.annotations.name_lists import read_name_lists
+from fedaim.data.annotations.patterns import expanded
+from fedaim.data.annotations.readers import NoSamples, Reader, agreed_columns
 from fedaim.data.assignment import Assignment
 from fedaim.data.images.checks import Checked, warnings_on
 from fedaim.data.images.files import NOT_UTF8, printable
@@ -88,9 +89,9 @@ class _Loader:
 
     def load(self, earlier_splits: Mapping[str, str]) -> Dataset:
         settings = self.settings
-        pool = self.read(self.sources, splits_by_name=not self.as_first_release) if self.sources else []
+        pool = self._pool()
         files = {split: paths for split in SPLITS if (paths := getattr(settings, split))}
-        lists = {split: names for split, paths in files.items() if pool and (names := self._name_lists(paths))}
+        lists = {split: names for split, paths in files.items() if pool and (names := self._name_lists(split, paths))}
         tables = {split: self.read(paths) for split, paths in files.items() if split not in lists}
         boxes = {file: read_boxes(file, settings.encoding) for file in settings.boxes}
         self._check_columns()
@@ -116,6 +117,16 @@ class _Loader:
             dataset.splits["train"] = [replace(s, objects=(*s.objects, *objects.get(s.image, ()))) for s in train]
         return dataset
 
+    def _pool(self) -> list[Sample]:
+        """The samples that no setting gives a split."""
+        settings = self.settings
+        try:
+            return self.read(self.sources, splits_by_name=not self.as_first_release) if self.sources else []
+        except NoSamples as error:
+            if settings.annotations:
+                raise
+            raise FedaimError(f"{error} No file to train on is named: set `train` or `annotations`.") from None
+
     def read(self, files: Sequence[Path], splits_by_name: bool = False) -> list[Sample]:
         samples = self.reader.read(files, splits_by_name)
         self.rows_read += sum(max(1, len(sample.references)) for sample in samples)
@@ -126,9 +137,15 @@ class _Loader:
             )
         return samples
 
-    def _name_lists(self, files: Sequence[Path]) -> list[str] | None:
-        lists = [read_name_list(file, self.reader.encoding) for file in files]
-        return None if None in lists else [name for names in lists for name in names or ()]
+    def _name_lists(self, split: Split, files: Sequence[Path]) -> list[str] | None:
+        names: list[str] = []
+        for file in expanded(files):
+            if (lists := read_name_lists(file, self.reader.encoding)) is None:
+                return None
+            if not (listed := lists.get("") or lists.get(split)):
+                raise FedaimError(f"{file}: lists no {split} images. Remove the setting `{split}`.")
+            names += listed
+        return names
 
     def _check_columns(self) -> None:
         for name, header in self.settings.columns:

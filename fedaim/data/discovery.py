@@ -6,23 +6,23 @@ import re
 from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from statistics import median
 
 from fedaim.data.annotations.collection import METADATA_FILES, SIDECAR_SUFFIXES, is_table
 from fedaim.data.annotations.json_formats import other_half
-from fedaim.data.annotations.name_lists import read_name_list
-from fedaim.data.annotations.readers import Reader
+from fedaim.data.annotations.name_lists import read_name_lists
+from fedaim.data.annotations.readers import NoSamples, Reader
 from fedaim.data.images.files import NOT_UTF8, is_image, is_utf8, list_files, printable, without_suffix
 from fedaim.data.images.folder import ImageFolder
 from fedaim.data.images.packed import is_shard
 from fedaim.data.samples import Sample, examples
-from fedaim.data.split_names import split_in_path
+from fedaim.data.split_names import split_in_path, split_named
 from fedaim.errors import FedaimError
 from fedaim.machine.terminal import log
 from fedaim.settings.base import SPLITS, Task
 
-TASKS: tuple[Task, ...] = ("vqa", "captioning")
+_MOST_NAMED = 20  # of the files that are left out; some data sets have a table for each image
 
 
 @dataclass
@@ -66,38 +66,81 @@ def discover(folder: Path) -> list[FoundClient]:
         log.warning(
             "Left out %d files that are neither images nor annotations: %s", len(unknown), examples(unknown, 10)
         )
-    files, lists = _read_all(folder, [name for name in rest if is_table(name) or is_shard(name)])
-    clients = []
+    rest = [name for name in rest if is_table(name) or is_shard(name)]
+    texts = _folder_of_texts(rest, images)
+    files, lists, unread = _read_all(
+        folder, [name for name in rest if not (texts and name.startswith(texts))] + [texts] * bool(texts)
+    )
+    whole, clients = ImageFolder(folder, follow_links=True), []
     for task in sorted({file.task for file in files}):
-        client = _client(folder, [file for file in files if file.task == task], lists)
-        if client := _with_images(client, folder, images, files):
+        client = _client(folder, [file for file in files if file.task == task], lists, whole)
+        if client := _with_images(client, whole, folder, images, files):
             clients.append(client)
-    clients = [client for client in clients if client.can_train] or clients or [FoundClient(_read(folder)[0], folder)]
+    clients = [client for client in clients if client.can_train] or clients
     used = {path for client in clients for paths in (*client.files.values(), client.others) for path in paths}
+    used |= {client.images for client in clients} | {stored.path for stored in whole.packed.places.values() if clients}
     for path in [*(file.path for file in files), *(path for paths in lists.values() for path in paths)]:
-        if path not in used:
-            log.warning("Left out %s: nothing here to train on goes with it.", path)
-    return clients
+        unread[path] = f"{path}: nothing here to train on goes with it."
+    _say_left_out([reason for path, reason in unread.items() if path not in used])
+    return clients or [_by_itself(folder, any(unread))]
 
 
-def _read_all(folder: Path, names: list[str]) -> tuple[list[_File], dict[str, list[Path]]]:
-    """The annotation files, and the lists of image names for each split."""
-    files, lists = [], defaultdict(list)
+def _folder_of_texts(names: list[str], images: list[str]) -> str:
+    """The folder, such as "captions/", that has a file for most images under the image's own name. Else ""."""
+    stems = {without_suffix(posixpath.basename(image)) for image in images}
+    texts = [name for name in names if "/" in name and name.lower().endswith(SIDECAR_SUFFIXES)]
+    folders = Counter(
+        name.partition("/")[0] + "/" for name in texts if without_suffix(PurePosixPath(name).stem) in stems
+    )
+    free = (name for name, count in folders.most_common() if count > max(2, len(images) / 2))
+    return next((name for name in free if not any(image.startswith(name) for image in images)), "")
+
+
+def _say_left_out(reasons: list[str]) -> None:
+    for reason in reasons[:_MOST_NAMED]:
+        log.warning("Left out %s", reason)
+    if len(reasons) > _MOST_NAMED:
+        log.warning("Left out %d more files, up to %s", len(reasons) - _MOST_NAMED, reasons[-1])
+
+
+def _by_itself(folder: Path, has_unread_files: bool) -> FoundClient:
+    """A folder whose images have their metadata or texts beside them."""
+    try:
+        task, samples, reader = _read(folder)
+    except NoSamples:
+        fix = "See above for why each file was left out" if has_unread_files else "Add a table such as 'image,caption'"
+        raise FedaimError(f"{folder}: has no captions or questions that could be read for its images. {fix}.") from None
+    role = _own_split(samples, reader)
+    return FoundClient(task, folder, {role: [folder]} if role in ("val", "test") else {})
+
+
+def _own_split(samples: list[Sample], reader: Reader) -> str:
+    """The one split that a file gives all its samples, if it does."""
+    marks = {sample.split for sample in samples}
+    marks = reader.findings.splits if marks == {""} else marks
+    return next(iter(marks)) if len(marks) == 1 else ""
+
+
+def _read_all(folder: Path, names: list[str]) -> tuple[list[_File], dict[str, list[Path]], dict[Path, str]]:
+    """The annotation files, the lists of image names for each split, and why the other files are neither."""
+    files, lists, unread = [], defaultdict(list), {}
     for name in names:
         path, split = folder / name, split_in_path(Path(name))
         try:
-            if split and read_name_list(path, "utf-8"):
-                lists[split].append(path)
+            listed = read_name_lists(path, "utf-8") or {}
+            if splits := list(filter(None, (key or split for key in listed))):
+                for key in splits:
+                    lists[key].append(path)
             elif not ("annotations" in path.name.lower() and other_half(path)):
                 task, samples, reader = _read(path)
-                marks = {sample.split for sample in samples}
-                role = split or (marks.pop() if marks in ({"val"}, {"test"}) else "annotations")
+                own = _own_split(samples, reader)
+                role = split or (own if own in ("val", "test") else "annotations")
                 images = list(dict.fromkeys((s.image, s.split) for s in samples if s.image not in reader.packed.places))
                 has_references = any(sample.references for sample in samples)
                 files.append(_File(path, role, task, images, has_references, holds_images=not images))
         except FedaimError as error:
-            log.warning("Left out %s", error)
-    return files, lists
+            unread[path] = str(error)
+    return files, lists, unread
 
 
 def _read(path: Path) -> tuple[Task, list[Sample], Reader]:
@@ -129,10 +172,16 @@ def _are_questions(samples: list[Sample]) -> bool:
     return bool(lengths) and median(lengths) <= 4 and len({sample.question for sample in samples}) < len(samples)
 
 
-def _client(folder: Path, files: list[_File], lists: dict[str, list[Path]]) -> FoundClient:
+def _client(folder: Path, files: list[_File], lists: dict[str, list[Path]], whole: ImageFolder) -> FoundClient:
+    def worth(file: _File) -> tuple[bool, bool, bool, int]:
+        """Its images are here, it has answers, it is named like the training file, and it has the most images."""
+        trained_on = client.files.get("train") or client.files.get("annotations") or [Path()]
+        is_here = file.holds_images or any(whole.has(image) for image, _ in file.images[:100])
+        return is_here, file.has_references, _family(file.path) == _family(trained_on[0]), len(file.images)
+
     client = FoundClient(files[0].task, folder)
     for role in ("annotations", *SPLITS):
-        fitting = sorted((file for file in files if file.role == role), key=lambda file: not file.has_references)
+        fitting = sorted((file for file in files if file.role == role), key=worth, reverse=True)
         if fitting:
             first = fitting[0]
             parts = [file for file in fitting if _shard_pattern(file.path) == _shard_pattern(first.path)]
@@ -149,15 +198,20 @@ def _client(folder: Path, files: list[_File], lists: dict[str, list[Path]]) -> F
     return client
 
 
+def _family(path: Path) -> list[str]:
+    return [word for word in re.findall(r"[a-z]+", path.name.lower()) if not split_named(word)]
+
+
 def _shard_pattern(path: Path) -> tuple[Path, str]:
     """Shards of one set differ in their numbers, and perhaps in a hash."""
     return path.parent, re.sub(r"[0-9a-f]{8,}|\d+", "", path.name)
 
 
-def _with_images(client: FoundClient, folder: Path, images: list[str], files: list[_File]) -> FoundClient | None:
+def _with_images(
+    client: FoundClient, whole: ImageFolder, folder: Path, images: list[str], files: list[_File]
+) -> FoundClient | None:
     """Sets `images` to the narrowest place that has what the files name. None if no place has any of it."""
     chosen = {path for paths in client.files.values() for path in paths}
-    whole = ImageFolder(folder, follow_links=True)
     named = [
         (file.path, [whole.narrowed(image, file.path, split) for image, split in file.images])
         for file in files

@@ -30,6 +30,7 @@ class Columns(Settings):
     group: Annotated[Header, Earlier(None)] = None
     question_id: Annotated[Header, Earlier(None)] = None
     answer_type: Annotated[Header, Earlier(None)] = None
+    choices: Annotated[Header, Earlier(None)] = None  # a list, in which the answer is a position or a letter
 
 
 class DataSettings(Settings):

@@ -179,7 +179,7 @@ def test_other_encodings_need_the_setting(file, encoding):
         ("", "found no header"),
         ("image,caption\n", "holds no captioning samples"),
         ("image,image,caption\na.jpg,b.jpg,A dog\n", "two columns are named 'image'"),
-        ("image,caption,split\na.jpg,A dog,holdout\n", "line 2: 'holdout' is not a split"),
+        ("image,caption,split\na.jpg,A dog,unseen\n", "line 2: 'unseen' is not a split"),
         ("image,caption,split\na.jpg,A dog,train\na.jpg,A pup,test\n", "line 3: gives 'a.jpg' the split 'test'"),
         ("a.jpg#0\tA dog\nb.jpg A cat\n", "line 2: expected"),
         ('[{"image": "a.jpg",\n "caption": }]', "line 2, column 13: is not valid JSON"),

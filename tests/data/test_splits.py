@@ -57,11 +57,11 @@ def test_a_column_that_only_might_hold_splits(site):
         site,
         {
             "a.csv": table(range(9), subset=lambda n: "chest"),
-            "b.csv": table(range(9), set=lambda n: ["train", "holdout"][n % 2]),
+            "b.csv": table(range(9), set=lambda n: ["train", "unseen"][n % 2]),
         },
     )
     assert all_samples(load_site(site, annotations="a.csv"))[0].columns == {"subset": "chest"}
-    with pytest.raises(FedaimError, match="line 3: one column holds the split 'train', and 'holdout'"):
+    with pytest.raises(FedaimError, match="line 3: one column holds the split 'train', and 'unseen'"):
         load_site(site, annotations="b.csv")
 
 

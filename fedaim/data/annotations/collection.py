@@ -22,7 +22,7 @@ from fedaim.data.images.files import (
     without_suffix,
 )
 from fedaim.data.images.packed import PackedImages, is_shard
-from fedaim.data.split_names import split_in_folders, split_in_path
+from fedaim.data.split_names import split_in_folders, split_in_path, split_named
 from fedaim.errors import FedaimError
 
 METADATA_FILES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
@@ -62,6 +62,8 @@ class Collection:
             yield from self._metadata_rows(sorted(metadata, key=lambda name: name.split("/")))
         elif sidecars := self._sidecars():
             yield from self._sidecar_rows(sidecars)
+        elif self._holds_only_texts():
+            yield from self._text_rows()
         else:
             yield from self._table_rows()
 
@@ -133,6 +135,30 @@ class Collection:
                 reason = "is a second text for its image" if name in beside else "is neither an image nor beside one"
                 yield name, {"left_out": reason, "is_file": True}
 
+    def _holds_only_texts(self) -> bool:
+        """As a folder `captions` does, beside a folder `images`."""
+        texts = [name for name in self._files if name.lower().endswith(SIDECAR_SUFFIXES)]
+        are_splits = any(split_named(PurePosixPath(name).stem) for name in texts)
+        has_others = self._members or self._images or any(map(is_shard, self._files))
+        return bool(texts) and not (has_others or are_splits or self._schema.as_first_release)
+
+    def _text_rows(self) -> Iterator[Row]:
+        """Each file is about the image of its own name, unless it names another."""
+        records = Records(self._schema)
+        for name in self._files:
+            about = {
+                "image": name.rpartition(".")[0],
+                "named_split": self._folder_split(name),
+                "if_empty": "has no text",
+            }
+            if not name.lower().endswith(SIDECAR_SUFFIXES) or _ABOUT_THE_DATA.match(name.lower()):
+                yield name, {"left_out": "is not a text about an image", "is_file": True}
+            elif name.lower().endswith(".json"):
+                for record in _listed(parse_json(self._text(name), self._root / name)):
+                    yield from ((name, {**about, **fields}) for fields in records.fields(name, record))
+            elif self._schema.task == "captioning":
+                yield name, {**about, "caption": self._text(name).splitlines()}
+
     def _text(self, name: str) -> str:
         stored: Stored = self._members.get(name) or OnDisk(self._root / name)
         text = read_text(stored, self._encoding)
@@ -150,6 +176,9 @@ class Collection:
                 )
         else:
             names = [] if self._images else [name for name in self._files if is_shard(name)]
+            archives = {name.removesuffix(".tar") for name in names if name.endswith(".tar")}
+            # img2dataset writes a table of addresses beside each archive.
+            names = [name for name in names if name.removesuffix(".parquet") not in archives]
         for name in names:
             split = split_in_path(PurePosixPath(name))
             for place, fields in self._read_file(self._root / name):
@@ -158,7 +187,7 @@ class Collection:
         read = {*names, *self._images}
         for name in self._files if names else ():
             if name not in read and not _ABOUT_THE_DATA.match(name.rpartition("/")[2].lower()):
-                yield name, {"left_out": "is neither a shard, a table nor an image", "is_file": True}
+                yield name, {"left_out": "is not read as a shard, a table or an image", "is_file": True}
 
 
 def _listed(value: Any) -> list[Any]:

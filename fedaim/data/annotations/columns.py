@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fedaim.data.limits import MAX_COLUMNS
+from fedaim.data.samples import examples
 from fedaim.errors import FedaimError
 from fedaim.settings.base import Task
 from fedaim.settings.data import Columns
@@ -40,11 +41,16 @@ USUAL_HEADERS = _table(
 )
 # Tried where a file has none of the usual ones. The first release did not know them.
 RARER_HEADERS = _table(
-    image="images imagepaths imagefiles imagefilename imgfile picture figurepath dicompath imageurl captioning name",
-    caption="report captionstr captiontext txt",
-    question="questions query prompt instruction problem user text",
-    answer="directanswers correctanswer gtanswer groundtruth response output assistant",
+    image="images imagepaths imagefiles imagefilename imgfile fname picture figurepath dicompath dicomid "
+    "sopinstanceuid imageurl captioning name",
+    caption="report captionstr captiontext txt suffix",
+    question="questions query prompt instruction problem user prefix text",
+    answer="directanswers correctanswer gtanswer groundtruth response output assistant suffix",
     maybe_split="splitname datasplit datasetsplit imagesplit set setname subset partition phase fold",
+    is_train="istrain istraining",
+    is_val="isval isvalid isvalidation",
+    is_test="istest",
+    maybe_choices="choices options",
     group="group",
     rejected="isrejected isprecanned wascancelled rejected",
 )
@@ -56,7 +62,7 @@ PREDICTION_HEADERS = (
 _RIGHT_CHOICE = ("correctanswer", "correct", "rightanswer", "gtanswer")
 # These may fill several columns: caption_1, caption_2 and so on.
 REPEATABLE = ("caption", "answer")
-_ABOUT_A_ROW = ("maybe_split", "group", "rejected")
+_ABOUT_A_ROW = ("maybe_split", "is_train", "is_val", "is_test", "group", "rejected", "choices", "maybe_choices")
 TASK_FIELDS: dict[Task, tuple[str, ...]] = {
     "captioning": ("image", "image_id", "caption", "split", *_ABOUT_A_ROW),
     "vqa": ("image", "image_id", "answer", "question", "question_id", "answer_type", "split", *_ABOUT_A_ROW),
@@ -74,6 +80,7 @@ class Findings:
 
     notes: dict[str, None] = field(default_factory=dict)
     columns: set[str] = field(default_factory=set)  # the fields that were found under a header that the user gave
+    splits: set[str] = field(default_factory=set)  # that files give themselves, in a header, a folder or a column
 
 
 @dataclass(frozen=True)
@@ -124,7 +131,7 @@ class Schema:
     def _needless(self, name: str, found: Mapping[str, list[int]]) -> bool:
         has_split = "split" in found or "split" in self.given
         return (name in ("image", "image_id") and ("image" in found or "image_id" in found)) or (
-            name == "maybe_split" and has_split
+            name in ("maybe_split", "is_train", "is_val", "is_test") and has_split
         )
 
     def _first_of(self, name: str, wanted: list[str], folded: list[str]) -> list[int]:
@@ -191,10 +198,12 @@ class Schema:
         )
         return plain
 
-    def no_header(self) -> FedaimError:
+    def no_header(self, first_row: Sequence[object] = ()) -> FedaimError:
         expected = "image,caption" if self.task == "captioning" else "image,question,answer"
+        seen = examples([repr(str(cell)[:30]) for cell in first_row], 8)
         return FedaimError(
-            f"{self.path}: found no header like '{expected}' for the task {self.task}. Add one, or name your own "
+            f"{self.path}: found no header like '{expected}' for the task {self.task}"
+            f"{f' (it starts with {seen})' if seen else ''}. Add one, or name your own "
             'or their positions in the `columns` setting, such as columns = { image = "photo id" } or { image = 1 }.'
         )
 

@@ -13,6 +13,7 @@ _SPEAKERS = {
     **dict.fromkeys(("system", "developer"), "system"),
 }
 _PLACEHOLDER = re.compile(r"<\|?(?:image(?:[ _]?(?:\d+|pad|placeholder))?|vision_start|vision_end)\|?>", re.IGNORECASE)
+_AT_AN_END = re.compile(rf"^(?:{_PLACEHOLDER.pattern} ?)+| ?(?:{_PLACEHOLDER.pattern} ?){{1,16}}$", re.IGNORECASE)
 _INLINE_IMAGE = re.compile(r"(?:Picture \d{1,3}: ?)?<img>([^<>]*)</img>")  # Qwen-VL's
 
 
@@ -27,7 +28,11 @@ def turns_in(record: dict[str, Any]) -> list[Any]:
 
 
 def _is_turn(turn: Any) -> bool:
-    return isinstance(turn, dict) and ("from" in turn or "role" in turn) and ("value" in turn or "content" in turn)
+    return (
+        isinstance(turn, dict)
+        and ("from" in turn or "role" in turn)
+        and bool(turn.keys() & {"value", "content", "parts"})
+    )
 
 
 def rows(turns: list[Any], fields: dict[str, Any], task: Task) -> list[dict[str, Any]]:
@@ -38,7 +43,9 @@ def rows(turns: list[Any], fields: dict[str, Any], task: Task) -> list[dict[str,
         speaker = _SPEAKERS.get(fold(turn.get("from") or turn.get("role"))) if _is_turn(turn) else None
         if speaker is None:
             raise BadCell(f"turn {number} is not from a user, an assistant or the system. Correct or remove it")
-        text = _text(turn["value"] if turn.get("value") is not None else turn.get("content"), images)
+        text = _text(
+            turn["value"] if turn.get("value") is not None else turn.get("content") or turn.get("parts"), images
+        )
         is_awaited = bool(exchanges) and "answer" not in exchanges[-1]
         if speaker == "user" and is_awaited:  # the image and the question may be two turns
             exchanges[-1]["question"] += f" {text}"
@@ -68,8 +75,10 @@ def _text(content: Any, images: list[Any]) -> str:
     texts = []
     for part in content if isinstance(content, list) else [content]:
         if isinstance(part, dict):
-            named = next(filter(None, map(part.get, ("image", "image_url", "url", "path"))), None)
-            images += [named.get("url") or named.get("path") if isinstance(named, dict) else named] if named else []
+            named = _first(part, "image", "image_url", "url", "path", "fileData", "file_data", "inlineData", "source")
+            if isinstance(named, dict):
+                named = _first(named, "url", "path", "fileUri", "file_uri", "data")
+            images += [named] if named else []
             part = part.get("text")
         if isinstance(part, list | dict):
             raise BadCell(f"has a turn that holds a {type(part).__name__} where text belongs. Write it as text")
@@ -77,3 +86,12 @@ def _text(content: Any, images: list[Any]) -> str:
     text = " ".join(texts)
     images += _INLINE_IMAGE.findall(text)
     return _PLACEHOLDER.sub(" ", _INLINE_IMAGE.sub(" ", text)).strip()
+
+
+def _first(record: dict[str, Any], *keys: str) -> Any:
+    return next(filter(None, map(record.get, keys)), None)
+
+
+def without_placeholder(question: str) -> str:
+    """A prompt marks where its image goes. Inside a sentence, such a mark may be what is asked about."""
+    return _AT_AN_END.sub("", question) or question if "<" in question else question

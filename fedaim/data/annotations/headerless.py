@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from fedaim.data.annotations.columns import Schema
+from fedaim.data.annotations.columns import USUAL_HEADERS, Schema, fold
 from fedaim.data.images.files import has_image_suffix
 from fedaim.settings.data import Columns
 
@@ -37,16 +37,32 @@ def find_table(rows: Sequence[Sequence[Any]], schema: Schema) -> tuple[int, list
         return (
             (start + is_header, [f"column {n}" for n in range(1, max(map(len, body)) + 1)]) if width >= last else None
         )
-    order = USUAL_ORDER[schema.task]
-    if any(schema.given.values()) or len(body) < 2 or width != len(order) or _stands_out(body, 0):
+    order = list(USUAL_ORDER[schema.task])
+    if any(schema.given.values()) or len(body) < 2 or width != len(order):
         return None
-    if not all(has_image_suffix(row[0]) or re.fullmatch(r"[\w./\\-]*", row[0]) for row in body):
+    if (texts := schema.match(body[0]).keys() & order[1:]) and not any(map(has_image_suffix, body[0])):
+        return _under_an_id(body[0][:width], start, schema) if len(texts) == width - 1 else None
+    if all(len(row) >= width and has_image_suffix(row[width - 1]) and not has_image_suffix(row[0]) for row in body):
+        order = [*order[1:], "image"]
+    elif (
+        _stands_out(body, 0)
+        or fold(body[0][0]) in ("id", *USUAL_HEADERS["image"], *USUAL_HEADERS["image_id"])
+        or not all(has_image_suffix(row[0]) or re.fullmatch(r"[\w./\\-]*", row[0]) for row in body)
+    ):
         return None
-    asked = [sum(row[i].endswith(("?", "？")) for row in body if i < len(row)) for i in range(width)]
-    if schema.task == "vqa" and asked[2] > asked[1]:
+    asked = {name: sum(row[i].endswith(("?", "？")) for row in body if i < len(row)) for i, name in enumerate(order)}
+    if schema.task == "vqa" and asked["answer"] > asked["question"]:
         return None
     schema.note(f"has no header, so its columns were read as {', '.join(order)}. `columns` can give other positions.")
-    return start, list(order)
+    return start, order
+
+
+def _under_an_id(header: list[str], start: int, schema: Schema) -> tuple[int, list[str]] | None:
+    """In "ID,Caption", nothing else could name the image. Beside a question, an id may be the question's."""
+    if schema.task != "captioning" or fold(header[0]) != "id" or schema.as_first_release:
+        return None
+    schema.note(f"took '{header[0]}' as the name of the image.")
+    return start + 1, ["image", header[1]]
 
 
 def _stands_out(body: list[list[str]], column: int) -> bool:

@@ -7,11 +7,15 @@ from typing import Any
 
 from fedaim.data.annotations.columns import TEXT_FIELD, Row, Schema, fold
 from fedaim.data.annotations.records import Records
+from fedaim.data.annotations.tables import headed_rows, headerless_rows
 from fedaim.data.annotations.text_files import parse_json
 from fedaim.data.split_names import split_named
 from fedaim.errors import FedaimError
 
 _LONGEST_FIRST_LINE = 10_000_000  # of JSON Lines; a whole data set may be one line of JSON
+_MAIN_FIELDS = ("image", "image_id", "caption", "question", "question_id", "answer", "answer_type", "split")
+_OWN_SPLIT_KEYS = ("split", "datasetsplit", "datasettype", "datasubtype")
+_FEW_LISTS = 3  # may be splits or versions under unusual names; more are classes or patients
 _VQA_HALF = re.compile(r"questions|annotations|openended|multiplechoice")
 
 
@@ -25,11 +29,25 @@ def json_rows(text: str, schema: Schema) -> Iterator[Row]:
         lines = enumerate(re.split(r"\r\n|\r|\n", text), 1)
         records = ((f"line {n}", parse_json(line, schema.path, n)) for n, line in lines if line.strip())
         return Records(schema).placed(records)
-    return _document_rows(parse_json(text, schema.path), Records(schema))
+    document = parse_json(text, schema.path)
+    schema.findings.splits.update(_own_splits(document))
+    return _document_rows(document, Records(schema))
+
+
+def _own_splits(document: Any) -> set[str]:
+    """What a file says of itself, at its top or under `info`."""
+    headers = [document, document.get("info")] if isinstance(document, dict) else []
+    said = (
+        v for h in headers if isinstance(h, dict) for k, v in h.items() if type(v) is str and fold(k) in _OWN_SPLIT_KEYS
+    )
+    return set(map(split_named, said)) - {""}
 
 
 def _document_rows(document: Any, records: Records, may_hold_splits: bool = True) -> Iterator[Row]:
     schema = records.schema
+    if isinstance(document, list) and document and all(type(row) is list for row in document) and not schema.given:
+        placed = [(f"item {number}", row) for number, row in enumerate(document, 1)]
+        return headed_rows(iter(placed), schema) or headerless_rows(iter(placed), schema) or records.listed(document)
     if not isinstance(document, dict):
         return records.listed(document)
     lists = {fold(key): value for key, value in document.items() if isinstance(value, list)}
@@ -47,6 +65,8 @@ def _document_rows(document: Any, records: Records, may_hold_splits: bool = True
     if schema.is_header(list(document)) or _names_an_image(document, schema):
         return records.listed(_by_column(document, schema) or [document])
     if holders := [key for key, value in document.items() if _holds_samples(value, records)]:
+        if len(holders) == len(document) > _FEW_LISTS and all(type(value) is list for value in document.values()):
+            return records.placed((f"key '{key}'", record) for key in document for record in document[key])
         if len(holders) > 1:
             raise FedaimError(f"{schema.path}: has samples under '{holders[0]}' and '{holders[1]}'. Keep one list.")
         return _document_rows(document[holders[0]], records, may_hold_splits=False)
@@ -81,7 +101,7 @@ def _by_split(document: dict[str, Any], records: Records) -> Iterator[Row]:
 def _by_column(document: dict[str, Any], schema: Schema) -> list[dict[str, Any]]:
     """A data frame saves each column as a list, or as a mapping from the row's number."""
     found, values = schema.match(list(document)), list(document.values())
-    main = [values[positions[0]] for name, positions in found.items() if name != "maybe_split"]
+    main = [values[positions[0]] for name, positions in found.items() if name in _MAIN_FIELDS]
     if len(main) > 1 and all(isinstance(column, dict) and column.keys() == main[0].keys() for column in main):
         return [{key: v.get(row) for key, v in document.items() if isinstance(v, dict)} for row in main[0]]
     if len(main) > 1 and all(isinstance(column, list) for column in main):

@@ -32,7 +32,7 @@ def parquet_rows(schema: Schema, packed: PackedImages, content: bytes | None = N
             rows = records.fields(f"row {row + 1}", record)
             is_known = any(fields.keys() & {"caption", "question", "answer", "split"} for fields in rows)
             if not row and rows and not is_known and not (column and schema.task == "captioning"):
-                raise schema.no_header()
+                raise schema.no_header(list(kinds))
             for fields in rows:
                 if column and any(name or digest for name, digest in listed[row]):
                     called = fields["image"] if isinstance(fields.get("image"), str) else ""

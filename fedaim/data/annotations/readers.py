@@ -8,9 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from fedaim.data.annotations.cells import BadCell, as_id, as_names, as_text, as_texts
+from fedaim.data.annotations.choices import chosen, looks_chosen
 from fedaim.data.annotations.columns import Findings, Row, Schema, shared_columns
+from fedaim.data.annotations.conversations import without_placeholder
 from fedaim.data.annotations.formats import rows_of
 from fedaim.data.annotations.json_formats import other_half
+from fedaim.data.annotations.marks import DoubtfulSplits, is_flagged
+from fedaim.data.annotations.patterns import expanded
 from fedaim.data.images.files import printable
 from fedaim.data.images.packed import PackedImages
 from fedaim.data.limits import MAX_ROWS
@@ -20,7 +24,15 @@ from fedaim.errors import FedaimError
 from fedaim.settings.base import Task
 from fedaim.settings.data import Columns
 
+_CHOICES_NOTE = (
+    "{}: its answers look like letters or positions in a list of choices, and are read as they stand. "
+    'For the choices themselves, name their column, as in columns = {{ choices = "options" }}.'
+)
 Key = tuple[str, int | str]  # the part of the files in which an id is unique, and the id
+
+
+class NoSamples(FedaimError):
+    pass
 
 
 @contextmanager
@@ -58,16 +70,16 @@ class Reader:
         samples: dict[Key, Sample] = {}
         references: dict[Key, list[str]] = {}
         named_splits: dict[Key, str] = {}
-        paths = self._with_other_halves(paths)
+        paths = self._with_other_halves(expanded(paths))
         splits = [split_in_file_name(path.name) if splits_by_name else "" for path in paths]
         for path, file_split in zip(paths, splits, strict=True):
-            file_part, doubtful = file_split if all(splits) else "", _DoubtfulSplits()
+            file_part, doubtful = file_split if all(splits) else "", DoubtfulSplits()
             for place, fields in self.rows(path):
                 try:
                     if (sample := self._usable(fields, len(samples), path, place)) is None:
                         continue
                     key = fields.get("part") or file_part, sample.id
-                    if split := doubtful.split(fields.get("maybe_split")) or fields.get("named_split") or file_split:
+                    if split := doubtful.split(fields) or fields.get("named_split") or file_split:
                         named_splits.setdefault(key, split)
                     if (known := samples.setdefault(key, sample)) is not sample:
                         samples[key] = _merge(known, sample)
@@ -77,7 +89,7 @@ class Reader:
                     raise FedaimError(f"{path}, {place}: {error}.") from None
         if not samples:
             why = "".join(f" ({skip.item} {skip.reason})" for skip in (self.set_aside + self.skipped)[-1:])
-            raise FedaimError(f"{paths[0]}: holds no {self.task} samples{why}. Check the file and `task`.")
+            raise NoSamples(f"{paths[0]}: holds no {self.task} samples{why}. Check the file and `task`.")
         for key, texts in references.items():
             samples[key] = replace(samples[key], references=tuple(texts))
         if named_splits and self.columns.split != "":
@@ -87,6 +99,7 @@ class Reader:
     def _apply_named_splits(self, samples: dict[Key, Sample], named: dict[Key, str], source: Path | None) -> None:
         """A name says less than a split column does: people train on all of "val2014" on purpose."""
         splits = {sample.split or named.get(key, "") for key, sample in samples.items()}
+        self.findings.splits |= splits
         if splits in ({"val"}, {"test"}) and source:
             note = f"{source}: calls itself {'validation' if 'val' in splits else 'test'} data, and is trained on."
             self.findings.notes[note] = None
@@ -113,11 +126,11 @@ class Reader:
     def _usable(self, fields: dict[str, Any], position: int, path: Path, place: str) -> Sample | None:
         """The row's sample, or None once it is recorded why there is none."""
         where = place if fields.get("is_file") else f"{printable(path.name)}, {place}"
-        if "left_out" in fields or ("rejected" in fields and _is_flagged(fields["rejected"])):
+        if "left_out" in fields or ("rejected" in fields and is_flagged(fields["rejected"])):
             self.set_aside.append(Skipped(where, fields.get("left_out", "is flagged as rejected or precanned")))
             return None
-        image, *more = as_names(fields.get("image")) or [""]
-        sample = self._sample(fields, image, position)
+        image, *more = as_names(self.packed.named(fields.get("image"), path)) or [""]
+        sample = self._sample(fields, image, position, path)
         if sample is None and "if_no_image" in fields:
             self.set_aside.append(Skipped(where, fields["if_no_image"]))
         elif sample is None:
@@ -138,7 +151,7 @@ class Reader:
             return sample
         return replace(sample, image=image, id=image if sample.id == sample.image else sample.id)
 
-    def _sample(self, fields: dict[str, Any], image: str, position: int) -> Sample | None:
+    def _sample(self, fields: dict[str, Any], image: str, position: int, path: Path) -> Sample | None:
         image_id = as_id(fields.get("image_id"))
         written = as_text(fields.get("split"))
         if written and not split_named(written):
@@ -152,11 +165,16 @@ class Reader:
         question_id = as_id(fields.get("question_id"))
         if not image and image_id == "" and (question_id == "" or "if_no_image" in fields):
             return None
+        answers, question = as_texts(fields.get("answer")), " ".join(as_text(fields.get("question")).split())
+        if "choices" in fields:
+            answers = chosen(answers, fields["choices"])
+        elif "maybe_choices" in fields and looks_chosen(answers, fields["maybe_choices"]):
+            self.findings.notes[_CHOICES_NOTE.format(path)] = None
         return Sample(
             id=position if question_id == "" else question_id,
             image=image or str(image_id),
-            references=tuple(as_texts(fields.get("answer"))),
-            question=" ".join(as_text(fields.get("question")).split()),
+            references=tuple(answers),
+            question=question if self.as_first_release else without_placeholder(question),
             answer_type=as_text(fields.get("answer_type")).lower(),
             split=split,
             columns=columns,
@@ -169,30 +187,6 @@ class Reader:
             return True
         is_blank = ("caption" in fields or "answer" in fields) and not sample.references
         return is_blank and "test" not in (sample.split, fields.get("named_split")) and "listing" not in fields
-
-
-class _DoubtfulSplits:
-    """A column such as `set` or `subset` may hold splits, or something else altogether. It may not hold both."""
-
-    def __init__(self) -> None:
-        self._seen: dict[bool, str] = {}
-
-    def split(self, value: Any) -> str:
-        if not isinstance(value, str) or not value.strip():
-            return ""
-        self._seen[bool(split_named(value))] = value
-        if len(self._seen) > 1:
-            raise BadCell(
-                f"one column holds the split '{self._seen[True]}', and '{self._seen[False]}', which is none. "
-                'Write train, val or test, or set columns = { split = "" }'
-            )
-        return split_named(value)
-
-
-def _is_flagged(flags: Any) -> bool:
-    return any(
-        str(flag).strip().lower() in ("true", "1", "1.0", "yes") for flag in (flags if type(flags) is list else [flags])
-    )
 
 
 def _merge(known: Sample, new: Sample) -> Sample:

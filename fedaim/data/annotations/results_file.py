@@ -7,6 +7,7 @@ from typing import Any
 
 from fedaim.data.annotations.cells import BadCell, as_id, as_names, as_text, as_texts
 from fedaim.data.annotations.columns import TASK_FIELDS, TEXT_FIELD
+from fedaim.data.annotations.conversations import without_placeholder
 from fedaim.data.annotations.readers import Reader
 from fedaim.data.images.names import ImageNames
 from fedaim.data.samples import Sample
@@ -50,7 +51,7 @@ def pair_predictions(reader: Reader, samples: list[Sample], path: Path) -> list[
             if text_field not in fields:
                 raise BadCell(f"must have exactly one '{text_field}'. Name its column with --results-column")
             text = _one_text(fields[text_field], text_field)
-            sample, label = finder.find(fields)
+            sample, label = finder.find({**fields, "image": reader.packed.named(fields.get("image"), path)})
             if id(sample) in predictions:
                 raise BadCell(f"is a second prediction for {label}. Keep one")
         except BadCell as error:
@@ -86,7 +87,7 @@ class _Finder:
         if given == "" and not self._is_vqa:
             given = as_id(written)  # a key of a file that is keyed by id
         label = repr(image if given == "" else given)
-        question = " ".join(as_text(fields.get("question")).split())
+        question = without_placeholder(" ".join(as_text(fields.get("question")).split()))
         # References without ids are numbered by row, so an id alone is not believed against the image.
         named = self._images(image) if image else []
         matches = [s for s in self._by_id.get(given, ()) if not (written and named) or s.image in named]

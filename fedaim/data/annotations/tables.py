@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from fedaim.data.annotations.columns import Row, Schema, fold
@@ -15,6 +15,7 @@ from fedaim.errors import FedaimError
 
 TITLE_ROWS = 100  # how far down the header may stand
 HEADER_LENGTH = 50_000
+csv.field_size_limit(20_000_000)  # a cell may hold an image as base64
 _TOKEN_LINE = re.compile(r"([^\t#,;|]+)#\d+(?:[\t ](.*))?")
 
 
@@ -26,14 +27,14 @@ def text_rows(text: str, schema: Schema) -> Iterator[Row]:
     for number, line in enumerate(first_lines, 1):
         for separator in ",;\t|":
             headers = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            if is_header(headers, number, schema):
+            if _is_header(headers, number, schema):
                 return _delimited_rows(lines, number, headers[: filled(headers)], separator, schema)
         if schema.task == "captioning" and re.match(r"[^\t#,;|]+\.\w{3,4}(\.\d)?#\d+\s", line):
             return _token_rows(text, number, schema)
-    return _headerless_rows(lines, first_lines, schema)
+    return _headerless_text(lines, first_lines, schema)
 
 
-def is_header(cells: Sequence[Any], number: int, schema: Schema) -> bool:
+def _is_header(cells: Sequence[Any], number: int, schema: Schema) -> bool:
     """Positions fit any row. Only a first row that spells them out, for headers given as text, is a header then."""
     if last_position(schema) and not (number == 1 and all(h in cells for h in schema.given.values() if h)):
         return False
@@ -45,7 +46,7 @@ def _lines_below(lines: io.StringIO, count: int) -> Iterator[str]:
     return islice(lines, count, None)
 
 
-def _headerless_rows(lines: io.StringIO, first_lines: list[str], schema: Schema) -> Iterator[Row]:
+def _headerless_text(lines: io.StringIO, first_lines: list[str], schema: Schema) -> Iterator[Row]:
     for separator in "\t|;,":
         reader, rows, ends = csv.reader(first_lines, delimiter=separator, skipinitialspace=True), [], [0]
         with suppress(csv.Error):
@@ -60,8 +61,9 @@ def _headerless_rows(lines: io.StringIO, first_lines: list[str], schema: Schema)
         table := find_table([line.split(None, splits) for line in first_lines], schema)
     ):
         body = enumerate(_lines_below(lines, table[0]), table[0] + 1)
-        return rows_under(table[1], "line 1", ((f"line {n}", line.split(None, splits)) for n, line in body), schema)
-    raise schema.no_header()
+        return _rows_under(table[1], "line 1", ((f"line {n}", line.split(None, splits)) for n, line in body), schema)
+    rows = (next(csv.reader([line], delimiter=mark)) for line in first_lines if line.strip() for mark in ",;\t|")
+    raise schema.no_header(next((row for row in rows if filled(row) > 1), ()))
 
 
 def _is_unquoted(lines: Iterable[str], separator: str, width: int) -> bool:
@@ -120,10 +122,10 @@ def _delimited_rows(
                 f'({error}). Put the whole cell in double quotes, and write "" for each one inside.'
             ) from None
 
-    return rows_under(headers, f"line {header_line}", placed_cells(), schema)
+    return _rows_under(headers, f"line {header_line}", placed_cells(), schema)
 
 
-def rows_under(
+def _rows_under(
     headers: Sequence[Any], header_place: str, body: Iterable[tuple[str, Sequence[Any]]], schema: Schema
 ) -> Iterator[Row]:
     layout = schema.layout(headers, header_place)
@@ -133,3 +135,17 @@ def rows_under(
             fields = layout.pick([*cells, *[None] * (len(headers) - len(cells))])
             if {**fields, "columns": None} != header_again:
                 yield place, fields
+
+
+def headed_rows(body: Iterator[tuple[str, list[Any]]], schema: Schema) -> Iterator[Row] | None:
+    """From rows that are cells already, each with its place. None if there is no header among the first."""
+    for number, (place, cells) in enumerate(islice(body, TITLE_ROWS), 1):
+        if _is_header(cells, number, schema):
+            return _rows_under(cells, place, body, schema)
+    return None
+
+
+def headerless_rows(body: Iterator[tuple[str, list[Any]]], schema: Schema) -> Iterator[Row] | None:
+    first = list(islice(body, TITLE_ROWS))
+    table = find_table([cells for _, cells in first], schema)
+    return _rows_under(table[1], "row 1", chain(first[table[0] :], body), schema) if table else None

@@ -4,12 +4,12 @@ import io
 import warnings
 import zipfile
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 from fedaim.data.annotations.columns import Row, Schema
-from fedaim.data.annotations.headerless import filled, find_table
-from fedaim.data.annotations.tables import TITLE_ROWS, is_header, rows_under
+from fedaim.data.annotations.headerless import filled
+from fedaim.data.annotations.tables import TITLE_ROWS, headed_rows, headerless_rows
 from fedaim.data.annotations.text_files import check_size
 from fedaim.data.containers.stored import check_expansion
 from fedaim.data.limits import MAX_COLUMNS, MAX_ROWS
@@ -27,10 +27,10 @@ def xlsx_rows(content: bytes, schema: Schema) -> Iterator[Row]:
             check_size(schema.path, size)
             check_expansion(schema.path, len(content), size)
             sheets = load_workbook(file, read_only=True, data_only=True).worksheets
-            tables = [_headed_sheet(sheet, schema) for sheet in sheets]
+            tables = [headed_rows(_sheet_cells(sheet), schema) for sheet in sheets]
             for i, sheet in enumerate(sheets):
                 if not any(tables):
-                    tables[i] = _headerless_sheet(sheet, schema)
+                    tables[i] = headerless_rows(_sheet_cells(sheet), schema)
             if not any(tables):
                 raise schema.no_header()
             for sheet, rows in zip(sheets, tables, strict=True):
@@ -49,21 +49,6 @@ def _sheet_cells(sheet: Any) -> Iterator[tuple[str, list[Any]]]:
     sheet.reset_dimensions()
     for number, row in enumerate(islice(sheet.iter_rows(), MAX_ROWS), 1):
         yield f"sheet '{sheet.title}', row {number}", [_shown(cell) for cell in row[:MAX_COLUMNS]]
-
-
-def _headed_sheet(sheet: Any, schema: Schema) -> Iterator[Row] | None:
-    body = _sheet_cells(sheet)
-    for number, (place, cells) in enumerate(islice(body, TITLE_ROWS), 1):
-        if is_header(cells, number, schema):
-            return rows_under(cells, place, body, schema)
-    return None
-
-
-def _headerless_sheet(sheet: Any, schema: Schema) -> Iterator[Row] | None:
-    body = _sheet_cells(sheet)
-    first = list(islice(body, TITLE_ROWS))
-    table = find_table([cells for _, cells in first], schema)
-    return rows_under(table[1], "row 1", chain(first[table[0] :], body), schema) if table else None
 
 
 def _shown(cell: Any) -> Any:

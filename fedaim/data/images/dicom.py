@@ -138,12 +138,8 @@ def _grey(frame: np.ndarray, scan: Any) -> np.ndarray:
         shown = (_windowed(physical(strip), centre, width, function) for strip in strips)
     else:
         ends = [0.0, 255.0]  # plain 8-bit pixels are meant to be shown as they are
-        if (frame.dtype, scan.get("BitsStored"), slope, intercept) != (
-            np.uint8,
-            8,
-            1,
-            0,
-        ) or "ModalityLUTSequence" in scan:
+        is_plain = frame.dtype == np.uint8 and scan.get("BitsStored") == 8 and (slope, intercept) == (1, 0)
+        if not is_plain or "ModalityLUTSequence" in scan:
             ends = [end for values in map(physical, strips) for end in (values.min(), values.max())]
         low, span = min(ends), max(ends) - min(ends) or 1
         shown = ((physical(strip) - low) / span for strip in strips)

@@ -8,7 +8,7 @@ from fedaim.data.containers.archives import is_hidden
 from fedaim.data.images import dicom
 
 FIRST_RELEASE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif")
-IMAGE_SUFFIXES = (*FIRST_RELEASE_SUFFIXES, ".heic", ".heif", ".dcm", ".dicom", ".dic", ".ima")
+IMAGE_SUFFIXES = (*FIRST_RELEASE_SUFFIXES, ".heic", ".heif", ".dcm", ".dcm.gz", ".dicom", ".dic", ".ima")
 NOT_UTF8 = "has a name that is not UTF-8. Rename it"
 _NEVER_IMAGES = ("dicomdir", "readme", "license", "licence", "version", "lockfile")
 
@@ -58,7 +58,7 @@ def is_image(folder: Path, name: str) -> bool:
 
 
 def without_suffix(name: str) -> str:
-    return name.rpartition(".")[0] if has_image_suffix(name) else name
+    return name.removesuffix(".gz").rpartition(".")[0] if has_image_suffix(name) else name
 
 
 def is_utf8(name: str) -> bool:

@@ -12,7 +12,15 @@ from urllib.parse import unquote
 from fedaim.data.annotations import label_studio
 from fedaim.data.containers.archives import is_archive
 from fedaim.data.containers.parquet_images import is_parquet
-from fedaim.data.images.files import FIRST_RELEASE_SUFFIXES, is_image, is_utf8, list_files, may_be_image
+from fedaim.data.images.files import (
+    FIRST_RELEASE_SUFFIXES,
+    has_image_suffix,
+    is_image,
+    is_utf8,
+    list_files,
+    may_be_image,
+    without_suffix,
+)
 from fedaim.data.images.names import ImageNames, Match, fold_name
 from fedaim.data.images.packed import PackedImages, is_shard
 from fedaim.data.split_names import split_in_file_name, split_in_folders
@@ -46,6 +54,14 @@ class ImageFolder:
     def locate(self, written: str) -> str | None:
         """The image's name here, from a path, its tail, a bare stem or a COCO id."""
         return next(iter(self._find(written).images), None)
+
+    def has(self, written: str) -> bool:
+        """Whether the name fits any image, or several."""
+        self._open_packed()
+        try:
+            return bool(self._match(written).images)
+        except FedaimError:
+            return False
 
     def narrowed(self, written: str, source: Path, split: str) -> str:
         """Of several files that fit a name, the one under the annotation file's folder, or in its split's folder."""
@@ -86,11 +102,17 @@ class ImageFolder:
                 found[written] = images[0]
             else:
                 clash = f" ({images[0]} is, but {rivals[dropped]} shows that folders matter)" if images else ""
-                missing[written] = _MISSING + clash
+                missing[written] = _MISSING + (clash or self._converted(written))
         for dropped in {match.dropped for match in matches.values() if match.dropped} - rivals.keys():
             if not self._is_own_name(dropped) and os.path.isdir(other := self.root.parent / dropped):  # noqa: PTH112
                 self.notes[f"Paths that start with '{dropped}/' were looked up in {self.root}, not in {other}."] = None
         return found, missing
+
+    def _converted(self, written: str) -> str:
+        alike = self._names.find(without_suffix(written)).images if has_image_suffix(written) else []
+        stem = without_suffix(posixpath.basename(written))
+        is_one = len(alike) == 1 and without_suffix(posixpath.basename(alike[0])) == stem
+        return f" ({alike[0]} is: write that suffix, or none)" if is_one else ""
 
     def _contradictions(self, matches: Mapping[str, Match]) -> dict[str, str]:
         starts = {match.dropped: written for written, match in matches.items() if match.dropped}

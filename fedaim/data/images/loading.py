@@ -1,6 +1,8 @@
 """Opens and decodes image files, or says why one cannot be used."""
 
+import gzip
 import hashlib
+import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +15,7 @@ from fedaim.data.containers.stored import OnDisk, Stored, TooLarge, why
 from fedaim.data.images import dicom
 from fedaim.data.images.decoding import NEWLY_READABLE, SEVERAL_FRAMES, Refused, turn_for
 from fedaim.data.images.upright import upright_rgb
-from fedaim.data.limits import MAX_IMAGE_BYTES, MAX_PIXELS, MAX_SIDE
+from fedaim.data.limits import ALWAYS_UNPACKED_BYTES, MAX_IMAGE_BYTES, MAX_PIXELS, MAX_SIDE
 from fedaim.errors import FedaimError
 
 # Told by content. Leaving out the rest keeps Pillow from starting Ghostscript on a renamed EPS file.
@@ -78,6 +80,8 @@ def decode(file: IO[bytes], at_least: int = 1024) -> tuple[Image.Image, list[str
     file.seek(0)
     if not head:
         raise Refused("is empty")
+    if head.startswith(b"\x1f\x8b"):
+        return _gzipped_scan(file, at_least)
     if dicom.is_dicom(head):
         picture, remarks = dicom.render(file)
         return upright_rgb(picture, at_least), [*remarks, NEWLY_READABLE]
@@ -96,6 +100,18 @@ def decode(file: IO[bytes], at_least: int = 1024) -> tuple[Image.Image, list[str
             return picture, remarks
         finally:
             Image.Image.close(image)  # frees the pixels before the next large image has its turn
+
+
+def _gzipped_scan(file: IO[bytes], at_least: int) -> tuple[Image.Image, list[str]]:
+    with gzip.open(file) as unpacked:
+        if not dicom.is_dicom(unpacked.read(dicom.HEAD_LENGTH)):
+            raise UnidentifiedImageError
+        while unpacked.read(2**20):  # measured first, so that what is refused never takes memory
+            if unpacked.tell() > ALWAYS_UNPACKED_BYTES:
+                raise Refused(f"is DICOM that unpacks to over {ALWAYS_UNPACKED_BYTES // 10**6} MB")
+        unpacked.seek(0)
+        picture, remarks = dicom.render(io.BytesIO(unpacked.read()))
+    return upright_rgb(picture, at_least), [*remarks, NEWLY_READABLE]
 
 
 def _has_more_frames(image: Image.Image) -> bool:

@@ -1,12 +1,19 @@
-"""Names the images that lie inside archives and Parquet files."""
+"""Names the images that lie inside archives, Parquet files and cells of text."""
 
+import base64
+import hashlib
 import posixpath
+import re
 from pathlib import Path
+from typing import Any
 
 from fedaim.data.containers.archives import ARCHIVE_SUFFIXES, archive_files, is_archive
 from fedaim.data.containers.parquet_images import InParquet, ListedImage, image_columns, is_parquet, list_images_in
-from fedaim.data.containers.stored import Stored
+from fedaim.data.containers.stored import InMemory, Stored
 from fedaim.data.images.files import is_utf8, may_be_image
+
+# A data URL's start, or how the first bytes of a JPEG or PNG file are spelt.
+_BASE64 = re.compile(r"data:[\w/+.-]*;base64,|(?=(?:/9j/|iVBORw0KGgo)[\w+/]{50})")
 
 
 def is_shard(name: str) -> bool:
@@ -55,3 +62,18 @@ class PackedImages:
                 self.places[name] = InParquet(file, f"{column}, row {row + 1}, image {item + 1}", row, column, item)
             names.append(self._by_content[path, digest] if digest else path)
         return names
+
+    def named(self, cell: Any, file: Path) -> Any:
+        """A cell of `file`, with a name in place of each image that it holds as base64."""
+        if isinstance(cell, list):
+            return [self.named(item, file) if isinstance(item, str) else item for item in cell]
+        if not isinstance(cell, str) or not (start := _BASE64.match(cell)):
+            return cell
+        try:
+            content = base64.b64decode(cell[start.end() :])
+        except ValueError:
+            content = b""  # checking it will say that it is empty
+        digest = hashlib.sha256(content).hexdigest()
+        on_disk = next(place for place in (file, *file.parents) if place.exists())  # `file` may be in an archive
+        self.places.setdefault(name := f"base64/{digest[:16]}", InMemory(on_disk, digest, content=content))
+        return name
