@@ -37,10 +37,13 @@ class History:
 
 def load_dataset(settings: DataSettings, history: History | None = None) -> Dataset:
     history = history or History()
+    loader = _Loader(settings)
     try:
-        dataset = _Loader(settings).load(history.splits)
+        dataset = loader.load(history.splits)
     except FedaimError:
         if (as_begun := _as_first_release(settings, history)) is None:
+            for note in loader.reader.findings.notes:  # what was assumed may be the cause
+                log.warning("%s", note)
             raise
         dataset = as_begun
     if history.content_id and dataset.content_id() != history.content_id:
@@ -132,7 +135,7 @@ class _Loader:
         self.rows_read += sum(max(1, len(sample.references)) for sample in samples)
         if self.reader.task == "vqa" and (mute := next((s for s in samples if not s.question), None)):
             raise FedaimError(
-                f"{files[0]}: has no question for id {mute.id}. Name its column in `columns`, "
+                f"{files[0]}: has no question for id {mute.id} (image {mute.image}). Name its column in `columns`, "
                 'or list both VQA files: ["questions.json", "annotations.json"].'
             )
         return samples

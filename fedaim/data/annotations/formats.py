@@ -1,5 +1,6 @@
 """Tells an annotation file's format by its content, and hands it to that format's parser."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -45,4 +46,8 @@ def rows_of(schema: Schema, encoding: str, packed: PackedImages) -> Iterator[Row
             raise FedaimError(f"{path}: {problem}.")
     text = decode_text(content, path, encoding)
     del content
+    if not text.strip():
+        raise FedaimError(f"{path}: is empty. Check the file.")
+    if re.match(r"\s*(```|//|/\*|#)[^\n]*\n\s*(\{\s*\"|\[\s*\{)", text[:10_000]):
+        raise FedaimError(f"{path}, line 1: is a comment or a Markdown fence, which JSON does not allow. Remove it.")
     return json_rows(text, schema) if is_json(text) else text_rows(text, schema)

@@ -42,8 +42,9 @@ def find_table(rows: Sequence[Sequence[Any]], schema: Schema) -> tuple[int, list
         return None
     if (texts := schema.match(body[0]).keys() & order[1:]) and not any(map(has_image_suffix, body[0])):
         return _under_an_id(body[0][:width], start, schema) if len(texts) == width - 1 else None
-    if all(len(row) >= width and has_image_suffix(row[width - 1]) and not has_image_suffix(row[0]) for row in body):
-        order = [*order[1:], "image"]
+    named = [i for i in range(width) if all(i < len(row) and has_image_suffix(row[i]) for row in body)]
+    if named and named[0] > 0:
+        order.insert(named[0], order.pop(0))
     elif (
         _stands_out(body, 0)
         or fold(body[0][0]) in ("id", *USUAL_HEADERS["image"], *USUAL_HEADERS["image_id"])
@@ -59,10 +60,11 @@ def find_table(rows: Sequence[Sequence[Any]], schema: Schema) -> tuple[int, list
 
 def _under_an_id(header: list[str], start: int, schema: Schema) -> tuple[int, list[str]] | None:
     """In "ID,Caption", nothing else could name the image. Beside a question, an id may be the question's."""
-    if schema.task != "captioning" or fold(header[0]) != "id" or schema.as_first_release:
+    ids = [cell for cell in header if fold(cell) == "id"]
+    if schema.task != "captioning" or not ids or schema.as_first_release:
         return None
-    schema.note(f"took '{header[0]}' as the name of the image.")
-    return start + 1, ["image", header[1]]
+    schema.note(f"took '{ids[0]}' as the name of the image.")
+    return start + 1, ["image" if cell in ids else cell for cell in header]
 
 
 def _stands_out(body: list[list[str]], column: int) -> bool:
