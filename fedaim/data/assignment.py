@@ -10,7 +10,7 @@ from fedaim.data.images.site import SiteImages
 from fedaim.data.samples import Sample, Skipped, examples
 from fedaim.data.skips import TOLERATED_SKIPS
 from fedaim.data.split_names import split_in_folders
-from fedaim.data.splits import Splits, Splitter, cut
+from fedaim.data.splits import HELD_OUT, Splits, Splitter, by_image, cut
 from fedaim.errors import FedaimError
 from fedaim.settings.base import SPLITS
 from fedaim.settings.data import DataSettings
@@ -45,6 +45,7 @@ class Assignment:
                 if (split == "train" or split not in given) and not any(map(self.images.is_usable, samples))
                 for sample in samples
             }
+            broken |= self._blank_by_chance(splits, given, pool)
             if not broken or len(self.images.faults()) > TOLERATED_SKIPS:
                 break
             pool = [sample for sample in pool if sample.image not in broken]
@@ -58,6 +59,15 @@ class Assignment:
             ] = None
         self._check_groups(splitter, everything, splits, left_out)
         return splits
+
+    def _blank_by_chance(self, splits: Splits, given: Splits, pool: list[Sample]) -> set[str]:
+        """The images of a hashed split in which no sample has references. Only the files can make a test set blind."""
+        hashed = (splits[split] for split in HELD_OUT if split not in given)
+        blank = [s for samples in hashed if not any(s.references or s.split for s in samples) for s in samples]
+        if self.as_first_release or not any(sample.references for sample in chain(pool, *given.values())):
+            return set()
+        self.left_out += [Skipped(image, "has no caption or answer") for image in by_image(blank)]
+        return set(by_image(blank))
 
     def _by_folders(self, pool: list[Sample]) -> list[Sample]:
         """Where nothing else gives splits, folders of images such as train/ and test/ do."""

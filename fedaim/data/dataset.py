@@ -177,7 +177,7 @@ class _Loader:
                 'To train on them all the same, set columns = { split = "" }.'
             )
         if split == "train":  # `Splitter` takes the marked rows for the splits that are not given
-            others = {name for name in SPLITS[1:] if getattr(self.settings, name)}
+            others: set[str] = {name for name in SPLITS[1:] if getattr(self.settings, name)}
         else:
             others = marks - {"", split} if split in marks else set()
         file = getattr(self.settings, split)[0]

@@ -74,7 +74,7 @@ def discover(folder: Path) -> list[FoundClient]:
     whole, clients = ImageFolder(folder, follow_links=True), []
     for task in sorted({file.task for file in files}):
         client = _client(folder, [file for file in files if file.task == task], lists, whole)
-        if client := _with_images(client, whole, folder, images, files):
+        if _with_images(client, whole, folder, images, files):
             clients.append(client)
     clients = [client for client in clients if client.can_train] or clients
     used = {path for client in clients for paths in (*client.files.values(), client.others) for path in paths}

@@ -176,7 +176,7 @@ def test_other_encodings_need_the_setting(file, encoding):
         ("image,caption\na.jpg,A dog\nb.jpg,A cat, asleep\n", "line 3: has more cells"),
         ('image,caption\na.jpg,"A dog\nb.jpg,A cat\n', "line 2: a quotation mark is not closed"),
         ("a.jpg,A dog\n", "found no header"),
-        ("", "found no header"),
+        ("", "is empty"),
         ("image,caption\n", "holds no captioning samples"),
         ("image,image,caption\na.jpg,b.jpg,A dog\n", "two columns are named 'image'"),
         ("image,caption,split\na.jpg,A dog,unseen\n", "line 2: 'unseen' is not a split"),

@@ -119,3 +119,8 @@ def test_true_boxes_reach_their_training_images(federation, tmp_path):
         load(bbox=[1, 2])
     with pytest.raises(FedaimError, match=r"annotations 1: names an image or a category"):
         load(category_id=9)
+
+
+def test_mamba_nd_is_refused_on_imported_regions(cli, federation):
+    flags = as_flags({"features.backbone": "imported:mine", "model.encoder": "mamba-nd"})
+    assert "Mamba-ND scans the rows and columns of a grid" in cli("data", "check", federation, *flags).error

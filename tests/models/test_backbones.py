@@ -14,6 +14,7 @@ from fedaim import FedaimError
 from fedaim.data.scenes import concept_words
 from fedaim.features.backbones import open_backbone
 from fedaim.features.extraction import Features
+from fedaim.server.coordinator import Coordinator
 from fedaim.settings.model import FeatureSettings
 from tests.support import TINY
 
@@ -87,3 +88,20 @@ def test_a_zero_shot_run_shares_no_detector_and_its_model_predicts_from_files(fe
     saved = json.loads((tmp_path / "run/clients/site-a/predictions.json").read_text())
     images = [federation.parent / f"site-a/images/scene_{row['image_id']:04}.png" for row in saved]
     assert fedaim.load_model(tmp_path / "run/clients/site-a").caption_all(images) == [row["caption"] for row in saved]
+
+
+def test_a_run_does_not_resume_on_a_folder_whose_weights_have_changed(federation, tmp_path, monkeypatch):
+    overrides = {**TINY, "features.backbone": save_backbone(tmp_path / "eyes", "siglip").backbone}
+    one_round = Coordinator._round
+
+    def stop_at_the_second(coordinator, number):
+        if number == 2:
+            raise KeyboardInterrupt
+        one_round(coordinator, number)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Coordinator, "_round", stop_at_the_second)
+        fedaim.run(federation, tmp_path / "run", overrides=overrides)
+    save_backbone(tmp_path / "eyes", "siglip", seed=1)
+    with pytest.raises(FedaimError, match="eyes have changed since this run began"):
+        fedaim.run(federation, tmp_path / "run", overrides=overrides)

@@ -89,7 +89,7 @@ class Collection:
     def _sidecars(self) -> dict[str, list[str]]:
         """The files beside each image that has some, by preference."""
         suffixes = SIDECAR_SUFFIXES[:1] if self._schema.as_first_release else SIDECAR_SUFFIXES
-        by_key = defaultdict(list)
+        by_key: dict[object, list[str]] = defaultdict(list)
         for suffix in suffixes if self._schema.task == "captioning" else [".json"]:
             for name in self._files:
                 if name.lower().endswith(suffix):

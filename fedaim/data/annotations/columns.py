@@ -126,6 +126,8 @@ class Schema:
                 spare = ["" if i in taken else candidate for i, candidate in enumerate(candidates)]
                 if positions := self._first_of(name, table.get(name, []), spare):
                     found[name] = positions
+        if self.is_results and "id" in folded and not found.keys() & {"image", "image_id", "question_id"}:
+            found["question_id" if self.task == "vqa" else "image_id"] = [folded.index("id")]
         return found
 
     def _needless(self, name: str, found: Mapping[str, list[int]]) -> bool:

@@ -38,6 +38,8 @@ def find_table(rows: Sequence[Sequence[Any]], schema: Schema) -> tuple[int, list
             (start + is_header, [f"column {n}" for n in range(1, max(map(len, body)) + 1)]) if width >= last else None
         )
     order = list(USUAL_ORDER[schema.task])
+    if schema.is_results and schema.task == "vqa" and width == 2:
+        order = ["question_id" if all(row[0].isdecimal() for row in body) else "image", "answer"]
     if any(schema.given.values()) or len(body) < 2 or width != len(order):
         return None
     if (texts := schema.match(body[0]).keys() & order[1:]) and not any(map(has_image_suffix, body[0])):
@@ -52,7 +54,7 @@ def find_table(rows: Sequence[Sequence[Any]], schema: Schema) -> tuple[int, list
     ):
         return None
     asked = {name: sum(row[i].endswith(("?", "？")) for row in body if i < len(row)) for i, name in enumerate(order)}
-    if schema.task == "vqa" and asked["answer"] > asked["question"]:
+    if "question" in order and asked["answer"] > asked["question"]:
         return None
     schema.note(f"has no header, so its columns were read as {', '.join(order)}. `columns` can give other positions.")
     return start, order

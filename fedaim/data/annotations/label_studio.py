@@ -68,7 +68,7 @@ def _texts(
     if schema.task == "vqa":
         wanted = wanted or names
         # The VQA template shows several questions, and ties each answer's box to one.
-        tied = [n for n in wanted if isinstance(targets[n], str) and not has_image_suffix(targets[n])]
+        tied = [n for n in wanted if isinstance(targets[n], str) and not has_image_suffix(str(targets[n]))]
         if len(tied) > 1 or (tied and not asked and not _positions(data, schema, "question")):
             return [(targets[name], boxes[name]) for name in tied]
     if len(wanted) > 1 and not found.get(TEXT_FIELD[schema.task]):

@@ -34,7 +34,8 @@ def _from_json(text: str, path: Path) -> NameLists | None:
     start = re.match(r'\s*(?:\{\s*"([^"]{1,50})"\s*:\s*)?\[\s*["\d]', text)  # so that large annotations are parsed once
     if not start or (start[1] and not split_named(start[1])):
         return None
-    document, lists = parse_json(text, path), defaultdict(list)
+    document = parse_json(text, path)
+    lists: NameLists = defaultdict(list)
     for key, names in document.items() if start[1] else [("", document)]:
         if (key and not split_named(key)) or type(names) is not list or any(type(n) not in (str, int) for n in names):
             return None

@@ -2,11 +2,12 @@
 
 import re
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from fedaim.data.annotations.cells import BadCell, as_id, as_names, as_text, as_texts
-from fedaim.data.annotations.columns import TASK_FIELDS, TEXT_FIELD
+from fedaim.data.annotations.columns import TASK_FIELDS, TEXT_FIELD, fold
 from fedaim.data.annotations.conversations import without_placeholder
 from fedaim.data.annotations.readers import Reader
 from fedaim.data.images.names import ImageNames
@@ -21,13 +22,16 @@ from fedaim.settings.data import Columns, DataSettings
 def read_pairs(data: DataSettings, references: Path, results: Path, own: Columns) -> list[tuple[Sample, str]]:
     """A column in `data` counts for whichever of the two files has it, and one in `own` for the results."""
     reader = Reader(data.task, data.columns, data.encoding, may_lack_columns=True)
-    answered = [sample for sample in reader.read([references]) if sample.references]
+    samples = reader.read([references])
+    answered = [sample for sample in samples if sample.references]
     if not answered:
         raise FedaimError(f"{references}: holds no references. Name the file that has them.")
     log_skipped(references.name, reader.skipped + reader.set_aside)
     own_columns = own.model_dump(exclude_none=True)
     columns = Columns(**{**data.columns.model_dump(), **own_columns})
     results_reader = Reader(data.task, columns, data.encoding, is_results=True, may_lack_columns=True)
+    if data.task == "vqa" and columns.question_id is None and all(s.id == row for row, s in enumerate(samples)):
+        answered = _with_meant_ids(answered, results_reader, results)
     pairs = pair_predictions(results_reader, answered, results)
     for name, header in columns:
         found = results_reader.findings.columns | (set() if name in own_columns else reader.findings.columns)
@@ -38,6 +42,21 @@ def read_pairs(data: DataSettings, references: Path, results: Path, own: Columns
     if len(pairs) < len(answered):
         log.warning("Only the %d of %d samples that have a prediction are scored.", len(pairs), len(answered))
     return pairs
+
+
+def _with_meant_ids(samples: list[Sample], reader: Reader, results: Path) -> list[Sample]:
+    """Questions without a `question_id` are numbered by row. Another tool's results go by their column `id`."""
+    header = next((header for header in samples[0].columns if fold(header) == "id"), None)
+    if header is None:
+        return samples
+    own = [replace(sample, id=as_id(sample.columns.get(header))) for sample in samples]
+    written = {str(fields.get("question_id")).strip() for _, fields in reader.rows(results)}
+    if own == samples or not written <= {str(sample.id) for sample in own}:
+        return samples
+    if written == {str(sample.id) for sample in samples}:
+        log.warning("%s: its ids are taken as row numbers from 0. If not, add --column question_id=%s", results, header)
+        return samples
+    return own
 
 
 def pair_predictions(reader: Reader, samples: list[Sample], path: Path) -> list[tuple[Sample, str]]:

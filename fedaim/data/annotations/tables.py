@@ -62,8 +62,8 @@ def _headerless_text(lines: io.StringIO, first_lines: list[str], schema: Schema)
     ):
         body = enumerate(_lines_below(lines, table[0]), table[0] + 1)
         return _rows_under(table[1], "line 1", ((f"line {n}", line.split(None, splits)) for n, line in body), schema)
-    rows = (next(csv.reader([line], delimiter=mark)) for line in first_lines if line.strip() for mark in ",;\t|")
-    raise schema.no_header(next((row for row in rows if filled(row) > 1), ()))
+    split = (next(csv.reader([line], delimiter=mark)) for line in first_lines if line.strip() for mark in ",;\t|")
+    raise schema.no_header(next((row for row in split if filled(row) > 1), ()))
 
 
 def _is_unquoted(lines: Iterable[str], separator: str, width: int) -> bool:

@@ -21,7 +21,8 @@ _WARNINGS = {
     BURNED_IN_TEXT: "Text is burned into {} ({}). It may name a patient, and shows in any picture of the image.",
     SEVERAL_FRAMES: "Only the first frame is used of {} with several ({}).",
 }
-T, U = TypeVar("T"), TypeVar("U")
+T = TypeVar("T")
+U = TypeVar("U")
 
 
 class Checked(NamedTuple):

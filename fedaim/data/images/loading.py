@@ -58,7 +58,7 @@ def opened(stored: Stored) -> Iterator[IO[bytes]]:
 
 
 def digest_of(file: IO[bytes]) -> str:
-    digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+    digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
     file.seek(0)
     return digest
 

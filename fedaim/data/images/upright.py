@@ -56,6 +56,6 @@ def _grey(image: Image.Image) -> np.ndarray:
 def _orientation(image: Image.Image) -> int:
     try:
         orientation = image.getexif().get(ExifTags.Base.Orientation)
-        return int(orientation) if orientation in _TURNS else 1  # type: ignore[arg-type]
+        return int(orientation) if orientation in _TURNS else 1
     except Exception:  # damaged EXIF does not harm the pixels
         return 1
