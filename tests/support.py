@@ -26,6 +26,8 @@ TINY = {
     "training.steps": 2,
     "training.batch_size": 4,
     "training.validate_every": 2,
+    "training.home_rounds": 0,
+    "training.fall_back": False,
 }
 
 

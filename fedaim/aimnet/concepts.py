@@ -20,7 +20,7 @@ class ZeroShotDetector(nn.Module):
 
     def forward(self, whole: Tensor) -> Tensor:
         with torch.autocast(whole.device.type, enabled=False):
-            return F.normalize(whole, dim=-1) @ F.normalize(self.text_vectors, dim=-1).T
+            return F.normalize(whole, dim=-1) @ self.text_vectors.T / self.text_vectors.norm(dim=-1).clamp(min=1e-12)
 
 
 class MultipleInstanceDetector(nn.Module):
@@ -53,9 +53,10 @@ class ConceptAdapter(nn.Module):
         self.register_buffer("meanings", torch.zeros(concepts, width))
         self.weight = nn.Parameter(torch.zeros(width, width))
 
-    def forward(self) -> Tensor:
-        """(concepts + 1, width); the last row is 0, for other words."""
-        return F.pad(F.linear(self.meanings, self.weight), (0, 0, 0, 1))
+    def forward(self, concepts: Tensor) -> Tensor:
+        """(N,) > (N, width). The number after the last concept stands for other words, which do not move."""
+        is_listed = concepts < len(self.meanings)
+        return F.linear(self.meanings[concepts * is_listed] * is_listed[:, None], self.weight)
 
 
 def seeded_vectors(words: Sequence[str], width: int) -> Tensor:
@@ -67,8 +68,13 @@ def public_vectors(words: Sequence[str], text_vectors: Tensor | None, width: int
     """Unit vectors that every site computes alike, so that aimNet's input means the same at each."""
     if text_vectors is None or len(words) == 1:
         return seeded_vectors(words, width)
-    projection = _seeded_normal("projection", text_vectors.shape[1] * width).view(-1, width)
-    return F.normalize(_centred(text_vectors) @ projection, dim=-1)
+    return projected(_centred(text_vectors), width)
+
+
+def projected(vectors: Tensor, width: int) -> Tensor:
+    """Unit vectors of another width, with about the same angles between them."""
+    projection = _seeded_normal("projection", vectors.shape[1] * width).view(-1, width)
+    return F.normalize(vectors @ projection, dim=-1)
 
 
 def public_meanings(words: Sequence[str], text_vectors: Tensor | None, width: int) -> Tensor:

@@ -45,12 +45,20 @@ class VisualInput(nn.Module):
                 if name.endswith("out_proj.weight"):  # like the attention blocks, start as the identity
                     nn.init.zeros_(parameter)
 
-    def forward(self, features: Tensor) -> Tensor:
+    def forward(self, features: Tensor, kept: Tensor | None = None) -> Tensor:
+        """`kept` lists the regions that are wanted, if not all are."""
+        if kept is not None and self.grid == REGION_GRID and isinstance(self.encoder, nn.Identity):
+            regions = self.cell(features[:, 1 + kept]) + self.positions[kept]
+        else:
+            regions = self._regions(features) if kept is None else self._regions(features)[:, kept]
+        return regions + self.whole(self.dropout(features[:, :1]))
+
+    def _regions(self, features: Tensor) -> Tensor:
         cells = (self.cell(features[:, 1:]) + self.positions).unflatten(1, (self.grid, self.grid))
         cells = self.encoder(cells)  # (B, grid, grid, width)
         if self.grid != REGION_GRID:
             cells = F.adaptive_avg_pool2d(cells.movedim(-1, 1), REGION_GRID).movedim(1, -1)
-        return cells.flatten(1, 2) + self.whole(self.dropout(features[:, :1]))
+        return cells.flatten(1, 2)
 
 
 class AimNet(nn.Module):
@@ -67,13 +75,16 @@ class AimNet(nn.Module):
         if settings.mapping:
             self.mapping = nn.Sequential(nn.Linear(width, width), nn.Tanh(), nn.Linear(width, width))
 
-    def forward(self, features: Tensor, concepts: Tensor | None) -> Tensor:
-        """features (B, 1 + cells, F) and embedded concepts (B, 36, width), best first > (B, 36, width)"""
-        visual = self.visual(features)
+    def forward(self, features: Tensor, concepts: Tensor | None, kept: Tensor | None = None) -> Tensor:
+        """features (B, 1 + cells, F) and embedded concepts (B, 36, width), best first > (B, 36, width)
+
+        With `kept`, only those of the 36 regions take part. `concepts` then holds those ranks alone.
+        """
+        visual = self.visual(features, kept)
         if concepts is None or self.ranks is None:
             mapped = self.mapping(visual)
         else:
-            textual = concepts + self.ranks
+            textual = concepts + (self.ranks if kept is None else self.ranks[kept])
             for stage in (self.aligning, self.integrating):
                 if stage is not None:
                     visual, textual = stage(visual, textual)

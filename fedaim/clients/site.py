@@ -26,6 +26,7 @@ from fedaim.settings.schema import Agreement
 from fedaim.storage.checkpoints import Arrays, Checkpoint, State
 from fedaim.storage.origin import SiteOrigin
 from fedaim.storage.run_folder import RunFolder
+from fedaim.training.falling_back import may_fall_back
 from fedaim.training.finishing import finish
 from fedaim.training.inheriting import inherit, kept_in_first_round, write_record
 from fedaim.training.learner import Learner
@@ -40,6 +41,8 @@ class Site:
         self.audit_log = AuditLog(folder.audit_log(member.name))
         # Gives the numbers of its verdict on joining. Only a deployed site that shares that has one.
         self.verdict: Callable[[ClientResult], dict[str, float]] | None = None
+        # Trains the site alone, or finds that done, for it to fall back on.
+        self.train_alone: Callable[[], RunFolder] | None = None
         if agreement.privacy.noise:
             epsilon(agreement.privacy, 1)  # without an accountant, stop before anything is spent
         facts = features.prepare(dataset)
@@ -156,7 +159,9 @@ class Site:
                 "Run the same command when it is back, to finish with it."
             )
         self.learner.final_average = self._final.arrays
-        result = finish(self.learner, self.trainer.batches, self.folder, notes, spent)
+        train, has_partners = self.trainer.batches, len(self.agreement.clients) > 1
+        train_alone = self.train_alone if may_fall_back(self.agreement, len(train)) else None
+        result = finish(self.learner, train, self.folder, notes, spent, has_partners, train_alone)
         self._checkpoint.drop_spare()
         return result
 

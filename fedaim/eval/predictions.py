@@ -34,9 +34,9 @@ def main_scores(task: Task, samples: Sequence[Sample], several: Sequence[Sequenc
     return [score(task, samples, predictions).values[MAIN_METRIC[task]] for predictions in several]
 
 
-def validation_score(task: Task, samples: Sequence[Sample], predictions: Sequence[str]) -> float:
+def validation_scores(task: Task, samples: Sequence[Sample], predictions: Sequence[str]) -> Scores:
     """The main metric without Java, so that the choice of model does not depend on the machine."""
-    return score(task, samples, predictions, ["CIDEr"], exact=False).values.get(MAIN_METRIC[task], 0.0)
+    return score(task, samples, predictions, ["CIDEr"], exact=False)
 
 
 def write_predictions(path: Path, task: Task, samples: Sequence[Sample], predictions: Sequence[str]) -> None:

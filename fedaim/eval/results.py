@@ -66,6 +66,8 @@ class ClientResult(BaseModel):
     epsilon: float | None = None  # spent by this run and its ancestors, if updates carry noise
     # The rest exists only where the client's data lives.
     self_critical: list[RoundRecord] = []  # the rounds of that last stage, if its model was kept
+    fine_tuned: bool = False  # at home, after the last round
+    kept_alone: bool = False  # the final model and its scores are those of training alone
     # How much the concept predictor counts in the final model, from 0 to 1. Files call it "reliance".
     predictor_weight: float | None = Field(default=None, validation_alias="reliance", serialization_alias="reliance")
     notes: list[str] = []

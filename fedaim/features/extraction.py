@@ -27,7 +27,7 @@ class Features:
     def __init__(self, settings: FeatureSettings) -> None:
         self.settings, self.backbone = settings, open_backbone(settings)
         self.cache = FeatureCache(self.backbone)
-        self._words = read_concepts(settings.concepts)
+        self._words = read_concepts(settings.concepts, settings.phrases)
         self._zero_shot = self.backbone.has_text_side and settings.detector != "mil"
         if settings.detector == "zero-shot" and not self._zero_shot:
             raise FedaimError(

@@ -69,8 +69,9 @@ def terms(agreement: Agreement) -> dict[str, Any]:
     every = agreement.agreement().model_dump(mode="json", exclude={"faults", "meteor"})
     agreed = without_earlier_values(Agreement, every)
     features = agreed["features"]
-    for table, key in [(features, "backbone"), *((client, "language_model") for client in agreed["clients"])]:
-        if Path(table[key] or "").is_absolute():
+    models = [(features, "backbone"), (features, "text_encoder")]
+    for table, key in [*models, *((client, "language_model") for client in agreed["clients"])]:
+        if Path(table.get(key) or "").is_absolute():
             table[key] = "a local folder"
     for key in ("concepts", "weights"):
         if features[key]:

@@ -22,6 +22,7 @@ from fedaim.models.families import family_of, open_features
 from fedaim.settings import derived
 from fedaim.settings.schema import Agreement, Federation
 from fedaim.storage.run_folder import RunFolder
+from fedaim.training.falling_back import may_fall_back
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Job:
 
     def __call__(self) -> list[ClientResult]:
         if self.arm != "pooled":
-            return train_federated(self.plan, self.datasets, self.folder)
+            return train_federated(self.plan, self.datasets, self.folder, alone_in=self.folder.root.with_name("alone"))
         with self.folder.claim(identity("pooled", self.plan, self.datasets)):
             if self.is_finished:
                 return [ClientResult.load(self.folder.result(member.name)) for member in self.plan.clients]
@@ -68,7 +69,8 @@ def compare(
             log.info("%d of %d runs are still to train.", len(due), len(every))
             for name, features in open_features(agreement, agreement.clients).items():
                 features.prepare(datasets[name])
-            side_by_side(sorted(due, key=lambda job: -len(job.plan.clients)), jobs)  # the longest first
+            for batch in _in_turn(due):
+                side_by_side(batch, jobs)
         results: dict[str, dict[str, list[ClientResult]]] = {name: defaultdict(list) for name in datasets}
         for job in every:
             job.folder.check(identity("pooled" if job.arm == "pooled" else "run", job.plan, job.datasets))
@@ -77,11 +79,25 @@ def compare(
         comparisons = [Comparison.of(by_arm) for by_arm in results.values()]
         _test_elsewhere(comparisons, [job for job in every if job.plan.seed == agreement.seed], datasets)
         federated = [by_arm["federated"][0] for by_arm in results.values()]
+        for name, by_arm in results.items():
+            if count := sum(result.kept_alone for result in by_arm["federated"]):
+                log.warning(
+                    "%s was clearly better off alone with %d of %d seeds, and kept that model.", name, count, seeds
+                )
         for caution in (caution for result in federated for caution in result.cautions):
             log.warning("%s", caution)
         write_comparisons(folder, comparisons)
         write_page(folder, agreement, federated, find_overlaps(datasets), comparisons)
     return comparisons
+
+
+def _in_turn(due: list[Job]) -> list[list[Job]]:
+    """The longest first, unless a federated site may fall back on its run alone, which must then have finished."""
+    sizes = ((job.plan, len(data.images("train"))) for job in due for data in job.datasets.values())
+    if not any(may_fall_back(plan, images) for plan, images in sizes):
+        return [sorted(due, key=lambda job: -len(job.plan.clients))]
+    batches = ([job for job in due if (len(job.plan.clients) > 1) == is_joint] for is_joint in (False, True))
+    return [batch for batch in batches if batch]
 
 
 def _test_elsewhere(comparisons: list[Comparison], jobs: list[Job], datasets: Mapping[str, Dataset]) -> None:

@@ -1,11 +1,11 @@
-"""Makes a site's untrained model from its training samples."""
+"""What a site's training samples decide of its untrained model: its words, its sizes and its statistics."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
-import torch
 
-from fedaim.aimnet.shared import InputShape, initial_encoder
+from fedaim.aimnet.shared import InputShape
 from fedaim.data.object_names import Name, names_of
 from fedaim.data.samples import Sample
 from fedaim.data.word_lists import common_words
@@ -16,57 +16,87 @@ from fedaim.features.extraction import FeatureFacts
 from fedaim.features.pretrained import Pretrained
 from fedaim.models.captioning.captioner import Captioner
 from fedaim.models.captioning.language_model import LanguageModelCaptioner, size_of
-from fedaim.models.decoders import model_for
 from fedaim.models.on_aimnet import AimNetModel
 from fedaim.models.spec import MAX_LENGTH, ModelSpec
 from fedaim.models.vocabulary import frequent_words
 from fedaim.models.vqa.answerer import frequent_answers
+from fedaim.models.vqa.classifying import MAX_ANSWERS
+from fedaim.settings.base import Task
 from fedaim.settings.member import Member
 from fedaim.settings.schema import Plan
 
 STATISTICS_IMAGES, STATISTICS_TEXTS = 500, 50_000
+CUT_LENGTH = 100  # words, without model.whole_texts
+T = TypeVar("T")
 
 
-def untrained_model(plan: Plan, member: Member, train: Batches, facts: FeatureFacts) -> AimNetModel:
-    samples, some_features = train.samples, train.spread(STATISTICS_IMAGES).features().float()
-    is_vqa = member.task == "vqa"
-    texts = [s.question for s in samples] if is_vqa else [text for s in samples for text in s.references]
-    words, answers = frequent_words(texts), frequent_answers(samples) if is_vqa else []
-    if not words:
+def texts_of(task: Task, samples: Sequence[Sample]) -> list[str]:
+    """Those that a model goes through word by word: questions, or captions."""
+    return [s.question for s in samples] if task == "vqa" else [text for s in samples for text in s.references]
+
+
+def spread(items: Sequence[T]) -> Sequence[T]:
+    """Enough for statistics, from all over."""
+    return items[:: 1 + len(items) // STATISTICS_TEXTS]
+
+
+def bare_spec(plan: Plan, member: Member, train: Batches, facts: FeatureFacts) -> ModelSpec:
+    """With no words or answers yet."""
+    if not any(map(split_words, texts_of(member.task, train.samples))):
         raise FedaimError(f"{member.name}: its training texts hold no words. Check the annotation file.")
-    if member.share_decoder:
-        words = _public_words(facts.concepts)
-        answers = ["yes", "no", *map(str, range(21)), *facts.concepts] if is_vqa else []
-    # Batches are padded to their longest text, so the longest hundredth is cut.
-    some_texts = texts[:: 1 + len(texts) // STATISTICS_TEXTS]
-    lengths = [len(split_words(text)) for text in some_texts]
-    width = some_features.shape[-1] - (facts.labels is not None)  # a label's number is no feature
-    language_model = Pretrained(member.language_model, "language_model") if member.language_model else None
-    spec = ModelSpec(
+    width = train.take([0])[0].shape[-1] - (facts.labels is not None)  # a label's number is no feature
+    return ModelSpec(
         task=member.task,
         decoder=member.decoder,
         settings=plan.model,
         shape=InputShape(width, plan.features.grid, len(facts.concepts), facts.zero_shot),
         concepts=facts.concepts,
-        words=words,
-        answers=list(dict.fromkeys(answers)),
-        max_length=int(np.clip(np.percentile(lengths, 99, method="higher"), 1, MAX_LENGTH)),
+        words=[],
+        max_length=MAX_LENGTH,
         beam_size=plan.training.beam_size,
         labels=facts.labels,
-        object_names=_object_names(member, facts.labels, samples, words) if member.decoder == "nbt" else [],
-        language_model=size_of(language_model) if language_model else None,
     )
-    shared = initial_encoder(plan.model, spec.shape, plan.seed)
-    # Decoders that start alike ask alike things of the shared encoder.
-    torch.manual_seed(plan.seed + 1)
-    model = model_for(spec, shared)
-    outputs = (text for sample in samples[:: 1 + len(samples) // STATISTICS_TEXTS] for text in sample.references)
-    model.start_from(facts.text_vectors, some_features, outputs)
-    if isinstance(model, Captioner) and not member.share_decoder:  # a shared decoder's start is sent to the server
-        model.start_from_frequencies(some_texts)
-    if language_model and isinstance(model, LanguageModelCaptioner):
-        model.start_from_language_model(language_model)
-    return model
+
+
+def paper_spec(member: Member, samples: Sequence[Sample], bare: ModelSpec) -> ModelSpec:
+    is_vqa, texts, spec = member.task == "vqa", texts_of(member.task, samples), bare.model_copy()
+    spec.words, spec.answers = frequent_words(texts), frequent_answers(samples)[:MAX_ANSWERS] if is_vqa else []
+    if member.share_decoder:
+        _put_public_words_first(spec)
+    if not spec.settings.whole_texts:
+        lengths = [len(split_words(text)) for text in spread(texts)]
+        spec.max_length = int(np.clip(np.percentile(lengths, 99, method="higher"), 1, CUT_LENGTH))
+    elif not is_vqa:
+        spec.max_length = min(MAX_LENGTH, max(len(split_words(text)) for text in texts))
+    if member.decoder == "nbt":
+        spec.object_names = _object_names(member, spec.labels, samples, spec.words[: -spec.home_words or None])
+    if member.language_model:
+        spec.language_model = size_of(Pretrained(member.language_model, "language_model"))
+    return spec
+
+
+def _put_public_words_first(spec: ModelSpec) -> None:
+    """The weights of the public ones have the same shape at every site. Those of the rest stay at home."""
+    words = _public_words(spec.concepts)
+    answers = list(dict.fromkeys(["yes", "no", *map(str, range(21)), *spec.concepts])) if spec.answers else []
+    own_words, own_answers = [], []
+    if spec.settings.whole_texts:
+        public_words, public_answers = set(words), {answer.casefold() for answer in answers}
+        own_words = [word for word in spec.words if word.lower() not in public_words]
+        own_answers = [answer for answer in spec.answers if answer.casefold() not in public_answers]
+    spec.words, spec.home_words = words + own_words, len(own_words)
+    spec.answers, spec.home_answers = answers + own_answers, len(own_answers)
+
+
+def start_from_site(model: AimNetModel, member: Member, train: Batches, facts: FeatureFacts) -> None:
+    samples = train.samples
+    outputs = (text for sample in spread(samples) for text in sample.references)
+    model.start_from(facts.text_vectors, train.spread(STATISTICS_IMAGES).features().float(), outputs)
+    # A shared weight's start is sent to the server, so it must not show the site's frequencies.
+    if isinstance(model, Captioner) and not (member.share_decoder and "decoder.word_bias" in model.shareable()):
+        model.start_from_frequencies(spread(texts_of(member.task, samples)))
+    if member.language_model and isinstance(model, LanguageModelCaptioner):
+        model.start_from_language_model(Pretrained(member.language_model, "language_model"))
 
 
 def _object_names(member: Member, labels: list[str] | None, samples: Sequence[Sample], words: list[str]) -> list[Name]:

@@ -24,16 +24,30 @@ class Decoder:
     on_aimnet: bool = True
     parts: tuple[OwnPart, ...] = ()
     takes_language_model: bool = False
+    step_cost: float = 1.0  # of a training step, beside one of the paper's decoders; for forecasts
 
 
 _PAPER = "fedaim.models.paper:PaperFamily"
 _WHOLE_DECODER = OwnPart(
     "decoder",
     "decoder.",
-    "Which words and answers of the public list the site's texts use, roughly how often, and in what phrases.",
+    "Which words and answers of the public list the site's texts use, roughly how often, and in what phrases. "
+    "Other words have no row in it, but a reader can test a guess at one.",
+)
+_SUBWORD_DECODER = OwnPart(
+    "decoder",
+    "decoder.",
+    "It has no row for any word, but it learns to write the site's captions: a reader can test which words and "
+    "phrases they use, and may get whole sentences back.",
+)
+_MATCHING_DECODER = OwnPart(
+    "decoder",
+    "decoder.",
+    "It has no row for any answer, but it learns to give the site's answers: a reader can test whether a question "
+    "or an answer that they guess is used there, and for what kind of image.",
 )
 DECODERS: dict[str, Decoder] = {}
-DEFAULTS = {"captioning": "spatial", "vqa": "butd"}
+DEFAULTS = {"captioning": "subword", "vqa": "matching"}
 
 
 def register(decoder: Decoder) -> None:
@@ -53,6 +67,12 @@ def names_for(task: str) -> list[str]:
     return [name for name, decoder in DECODERS.items() if task in decoder.tasks]
 
 
+register(
+    Decoder("subword", ("captioning",), "fedaim.models.public:SubwordFamily", parts=(_SUBWORD_DECODER,), step_cost=0.3)
+)
+register(
+    Decoder("matching", ("vqa",), "fedaim.models.public:MatchingFamily", parts=(_MATCHING_DECODER,), step_cost=0.3)
+)
 register(Decoder("spatial", ("captioning",), _PAPER, parts=(_WHOLE_DECODER,)))
 register(Decoder("nbt", ("captioning",), _PAPER, parts=(_WHOLE_DECODER,)))
 register(Decoder("transformer", ("captioning",), _PAPER, parts=(_WHOLE_DECODER,), takes_language_model=True))

@@ -15,9 +15,9 @@ from fedaim.models.captioning.transformer import TransformerDecoder
 from fedaim.models.catalog import is_own_decoder
 from fedaim.models.on_aimnet import AimNetModel
 from fedaim.models.spec import ModelSpec
-from fedaim.models.vqa.answerer import Answerer
 from fedaim.models.vqa.ban import BanDecoder
 from fedaim.models.vqa.butd import ButdDecoder
+from fedaim.models.vqa.classifying import ClassifyingAnswerer
 from fedaim.settings.base import Task
 
 BUILT_IN: dict[str, type[nn.Module]] = {
@@ -38,7 +38,7 @@ def model_for(spec: ModelSpec, shared: SharedEncoder) -> AimNetModel:
         return PointingCaptioner(spec, shared, decoder)
     if isinstance(decoder, BanDecoder) and spec.labels is not None:
         decoder.add_counting()
-    return Captioner(spec, shared, decoder) if spec.task == "captioning" else Answerer(spec, shared, decoder)
+    return (Captioner if spec.task == "captioning" else ClassifyingAnswerer)(spec, shared, decoder)
 
 
 def decoder_class(name: str, task: Task) -> type[nn.Module]:

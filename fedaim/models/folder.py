@@ -30,7 +30,7 @@ def save_model(folder: Path, model: LocalModel, member: Member, features: Featur
     MODEL.write(
         folder / DESCRIPTION,
         {
-            "features": features.model_dump(mode="json", exclude={"concepts", "detector"}),
+            "features": features.model_dump(mode="json", exclude={"concepts", "phrases", "detector", "text_encoder"}),
             "backbone_key": backbone_key,
             "weights_sha256": hashlib.sha256(weights).hexdigest(),
             "task": member.task,

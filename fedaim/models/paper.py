@@ -1,18 +1,22 @@
 """The family of the aimNet paper's decoders, and of a user's own class in their place."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from fedaim.aimnet.shared import SharedEncoder
+import torch
+
+from fedaim.aimnet.shared import SharedEncoder, initial_encoder
+from fedaim.data.samples import Sample
 from fedaim.errors import FedaimError
 from fedaim.features.batches import Batches
 from fedaim.features.extraction import FeatureFacts, Features
 from fedaim.features.pretrained import Pretrained
-from fedaim.models.building import untrained_model
+from fedaim.models.building import bare_spec, paper_spec, start_from_site
 from fedaim.models.captioning.captioner import Captioner
 from fedaim.models.captioning.language_model import size_of
 from fedaim.models.captioning.self_critical import self_critical_stage
 from fedaim.models.decoders import decoder_class, model_for
+from fedaim.models.fit import notes_on
 from fedaim.models.on_aimnet import AimNetModel
 from fedaim.models.seam import Arm, Family, LocalModel, Stage
 from fedaim.models.spec import ModelSpec
@@ -43,12 +47,30 @@ class PaperFamily(Family):
             )
 
     def build(self, plan: Plan, member: Member, train: Batches, facts: FeatureFacts) -> AimNetModel:
-        return untrained_model(plan, member, train, facts)
+        samples = train.samples
+        spec = self.describe(plan, member, samples, bare_spec(plan, member, train, facts))
+        shared = initial_encoder(plan.model, spec.shape, plan.seed)
+        # Decoders that start alike ask alike things of the shared encoder.
+        torch.manual_seed(plan.seed + 1)
+        model = self.assemble(spec, shared)
+        self.start(model, plan, member, train, facts)
+        model.notes = tuple(notes_on(model, member, samples))
+        return model
+
+    def describe(self, plan: Plan, member: Member, samples: Sequence[Sample], spec: ModelSpec) -> ModelSpec:
+        """`spec`, with the words, answers and whatever else this family's model needs."""
+        return paper_spec(member, samples, spec)
+
+    def assemble(self, spec: ModelSpec, shared: SharedEncoder) -> AimNetModel:
+        return model_for(spec, shared)
+
+    def start(self, model: AimNetModel, plan: Plan, member: Member, train: Batches, facts: FeatureFacts) -> None:
+        start_from_site(model, member, train, facts)
 
     def rebuild(self, description: Mapping[str, Any], source: str) -> AimNetModel:
         settings = with_earlier_values(ModelSettings, description["settings"], source)
         spec = ModelSpec.model_validate({**description, "settings": settings})
-        return model_for(spec, SharedEncoder(spec.settings, spec.shape))
+        return self.assemble(spec, SharedEncoder(spec.settings, spec.shape))
 
     def last_stage(self, plan: Plan, model: LocalModel, train: Batches) -> Stage | None:
         rounds = plan.training.self_critical_rounds

@@ -6,7 +6,7 @@ from fedaim.aimnet.shared import InputShape
 from fedaim.settings.base import Task
 from fedaim.settings.model import ModelSettings
 
-MAX_LENGTH = 100  # words of a text that a model reads or writes
+MAX_LENGTH = 2_000  # words or subwords of a text that a model reads or writes
 
 
 class LanguageModelSize(BaseModel):
@@ -25,8 +25,12 @@ class ModelSpec(BaseModel):
     concepts: list[str]
     words: list[str]
     answers: list[str] = []
+    # A shared decoder of the paper's has the public words and answers first. So many at the end are the site's own.
+    home_words: int = 0
+    home_answers: int = 0
     max_length: int
     beam_size: int
     labels: list[str] | None = None  # the detector's, if the features are regions with boxes
     object_names: list[tuple[str, str]] = []  # what a captioner may call a region: singular and plural
     language_model: LanguageModelSize | None = None
+    text_encoder: str | None = None  # what the model needs to read a question

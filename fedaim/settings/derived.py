@@ -38,8 +38,9 @@ def with_members_of(plan: Agreement, other: Agreement) -> Agreement:
     return plan.replace(topology=other.topology, clients=other.clients)
 
 
-def with_backbone_at(plan: Agreement, folder: Path) -> Agreement:
-    return plan.replace(features=plan.features.replace(backbone=str(folder)))
+def with_models_at(plan: Agreement, folders: Mapping[str, Path]) -> Agreement:
+    """`folders` is by key of [features]."""
+    return plan.replace(features=plan.features.replace(**{key: str(folder) for key, folder in folders.items()}))
 
 
 def with_values(settings: S, values: Mapping[str, Any]) -> S:

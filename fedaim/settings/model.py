@@ -1,8 +1,10 @@
 """The features, the model and its training."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    BeforeValidator,
     Field,
     field_validator,
     model_validator,
@@ -13,7 +15,16 @@ from fedaim.settings.scan_orders import parse_order
 
 REGION_GRID = 6
 REGIONS = REGION_GRID**2  # what aimNet makes of an image: so many regions, and as many concepts
+SPELLING, USUAL_TEXT_ENCODER = "spelling", "sentence-transformers/all-MiniLM-L6-v2"
 PRESETS: dict[str, dict[str, int]] = {"laptop": {}, "paper": {"width": 512, "heads": 8, "ffn": 2048}}
+CONCEPT_LISTS = {
+    name: Path(__file__).parents[1] / "data" / "concept_lists" / f"{name}.txt"
+    for name in ("medicine", "remote-sensing")
+}
+
+
+def _built_in_list(given: Any) -> Any:
+    return CONCEPT_LISTS.get(given.strip().lower(), given) if isinstance(given, str) else given
 
 
 class FeatureSettings(Settings):
@@ -21,8 +32,15 @@ class FeatureSettings(Settings):
     weights: Location | None = None
     grid: int = Field(default=6, ge=6, le=32)
     side: int = Field(default=800, ge=64, le=2048)
-    concepts: Location | None = None
+    concepts: Annotated[Location | None, BeforeValidator(_built_in_list)] = None
+    phrases: Annotated[bool, Earlier(False)] = True
     detector: Annotated[Literal["auto", "zero-shot", "mil"], AnyCase] = "auto"
+    text_encoder: Annotated[ModelName | None, Earlier(None)] = None
+
+    @property
+    def text_encoder_name(self) -> str:
+        """The backbone that needs no download gets the text encoder that needs none."""
+        return self.text_encoder or (SPELLING if self.backbone == "pixels" else USUAL_TEXT_ENCODER)
 
 
 class ModelSettings(Settings):
@@ -36,6 +54,7 @@ class ModelSettings(Settings):
     mapping: bool = True
     adapter: bool = True
     predictor: bool = True
+    whole_texts: Annotated[bool, Earlier(False)] = True
     encoder: Annotated[Literal["none", "mamba-nd"], AnyCase] = "none"
     encoder_depth: int = Field(default=4, ge=1, le=64)
     encoder_order: str = "W+W-H+H-"
@@ -69,3 +88,6 @@ class TrainingSettings(Settings):
     validate_every: int = Field(default=4, ge=1)
     beam_size: int = Field(default=3, ge=1, le=32)
     self_critical_rounds: int = Field(default=0, ge=0, le=100_000)
+    keep: Annotated[Literal["last", "best"], AnyCase, Earlier("best")] = "last"
+    home_rounds: Annotated[int, Earlier(0)] = Field(default=3, ge=0, le=100_000)
+    fall_back: Annotated[bool | None, Earlier(False)] = None

@@ -1,11 +1,11 @@
-"""A model's learning curve, and the choice of the round whose weights it keeps."""
+"""A model's learning curve, and the weights of the round that validated best."""
 
-from fedaim.eval.predictions import validation_score
 from fedaim.eval.results import RoundRecord
 from fedaim.features.batches import Batches
 from fedaim.models.seam import LocalModel
 from fedaim.settings.base import Task
 from fedaim.storage.checkpoints import Arrays, State
+from fedaim.training.validation import Validated
 
 
 class ModelChoice:
@@ -25,6 +25,10 @@ class ModelChoice:
         scored = [(record.val, record.round) for record in self.rounds if record.val is not None]
         return max(scored)[1] if scored else None
 
+    @property
+    def best_score(self) -> float:
+        return max(record.val for record in self.rounds if record.val is not None)
+
     def end_round(self, number: int, loss: float) -> RoundRecord:
         record = RoundRecord(round=number, loss=loss)
         self.rounds.append(record)
@@ -32,11 +36,11 @@ class ModelChoice:
             self._validate(record)
         return record
 
-    def validation_score(self) -> float:
-        return validation_score(self.task, self.validation.samples, self.model.predict_all(self.validation, quick=True))
+    def validate(self) -> Validated:
+        return Validated.of(self.model, self.task, self.validation)
 
     def _validate(self, record: RoundRecord) -> None:
-        record.val = self.validation_score()
+        record.val = self.validate().score
         if self.best_round == record.round:
             self.best = self.model.weights()
 
@@ -45,7 +49,7 @@ class ModelChoice:
         if self.rounds[-1].val is None:  # the site missed the last round
             self._validate(self.rounds[-1])
         self.model.load_best(self.best)
-        return max(record.val for record in self.rounds if record.val is not None)
+        return self.best_score
 
     def state(self) -> State:
         return State(self.best, {"rounds": [record.model_dump() for record in self.rounds]})

@@ -13,6 +13,7 @@ from fedaim.features.cache import FeatureCache
 from fedaim.machine.devices import pick_device
 from fedaim.settings.model import REGIONS
 from fedaim.settings.schema import Agreement
+from fedaim.training.falling_back import may_fall_back
 from fedaim.training.trainer import steps_per_round
 
 # The default backbone stands in for any pretrained one.
@@ -37,6 +38,7 @@ def estimate(plan: Agreement, datasets: Mapping[str, Dataset]) -> dict[str, int]
     for member in plan.clients:
         images = len(datasets[member.name].images("train"))
         seen = plan.rounds * steps_per_round(plan, images) * min(plan.training.batch_size, images)
+        seen = round(seen * member.entry.step_cost * (1 + may_fall_back(plan, images)))
         training += 6 * seen * (aimnet_size * REGIONS + decoder_size * TYPICAL_WORDS_PER_IMAGE[member.task])
     extraction = 0 if plan.features.backbone == "pixels" else len(missing) * BACKBONE_FLOPS
     rate = _flops_per_second()

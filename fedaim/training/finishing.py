@@ -1,6 +1,6 @@
 """What follows the last round: the last stage, the final model and its test result."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 
 from fedaim.eval.assessment import assess, group_numbers
@@ -13,18 +13,28 @@ from fedaim.models.folder import save_model
 from fedaim.settings.base import SPLITS
 from fedaim.storage.run_folder import RunFolder
 from fedaim.training.examples import examples
-from fedaim.training.last_stage import train_last_stage
+from fedaim.training.falling_back import better_alone
+from fedaim.training.final_model import Settled, settle
 from fedaim.training.learner import Learner
 
 
 def finish(
-    learner: Learner, train: Batches, folder: RunFolder, notes: Sequence[str] = (), epsilon: float | None = None
+    learner: Learner,
+    train: Batches,
+    folder: RunFolder,
+    notes: Sequence[str] = (),
+    epsilon: float | None = None,
+    has_partners: bool = False,
+    train_alone: Callable[[], RunFolder] | None = None,
 ) -> ClientResult:
     """Save the final model, then its test predictions, and only then score them."""
     member, model, dataset, choice = learner.member, learner.model, learner.dataset, learner.choice
-    stage_rounds, stage_notes = train_last_stage(learner, train, folder)
-    choice.load_best()
-    calibration = model.calibrate(choice.validation_score)
+    last_weights = model.weights()
+    settled = settle(learner, train, folder, has_partners)
+    predictor_weight = model.calibrate(lambda: choice.validate().score).get("predictor_weight")
+    if kept_alone := train_alone and better_alone(learner, train_alone()):
+        model, alone, note = kept_alone
+        settled, predictor_weight = Settled(None, notes=[note]), alone.predictor_weight
     out = folder.model(member.name)
     save_model(out, model, member, learner.features.settings, learner.features.cache.extractor.key)
     test = learner.batches("test")
@@ -40,12 +50,14 @@ def finish(
         images={split: len(dataset.images(split)) for split in SPLITS},
         test=scores.values,
         rounds=choice.rounds,
-        self_critical=stage_rounds,
-        best_round=choice.best_round,
+        self_critical=settled.last_stage,
+        best_round=settled.round,
+        fine_tuned=settled.fine_tuned,
+        kept_alone=bool(kept_alone),
         ancestors=folder.ancestors,
         epsilon=epsilon,
-        predictor_weight=calibration.get("predictor_weight"),
-        notes=[*scores.notes, *model.notes, *stage_notes, *notes],
+        predictor_weight=predictor_weight,
+        notes=[*scores.notes, *learner.model.notes, *settled.notes, *notes],
         skipped=[f"{skip.item} {skip.reason}" for skip in dataset.skipped],
         examples=examples(model, dataset, test),
         data_notes=dataset.notes,
@@ -54,4 +66,5 @@ def finish(
         by_image=[(sum(islice(each, len(group))), len(group)) for group in test.groups] if scores.each else [],
     )
     result.save(folder.result(member.name))
+    learner.model.load_weights(last_weights)  # it may finish again, or for another client
     return result

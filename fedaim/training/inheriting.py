@@ -77,7 +77,7 @@ def _copy_weights(earlier: LocalModel, model: LocalModel) -> list[str]:
             tensor[list(kept)] = old[name][list(kept.values())].to(tensor.device)
         elif name in old and old[name].shape == tensor.shape:
             tensor.copy_(old[name])
-        else:
+        elif name not in rows or name in old:  # else its words are all new
             afresh.append(name)
     return afresh
 

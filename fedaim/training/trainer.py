@@ -43,7 +43,8 @@ class Trainer:
         self.steps = steps or steps_per_round(plan, len(batches))
         self.rounds = stage.rounds if stage else plan.rounds
         self._peak_rate = (stage.rate if stage else 1) * plan.training.learning_rate
-        self._loss, self._side_losses = (stage.loss, ()) if stage else (model.loss, model.side_losses())
+        self._loss: Loss = stage.loss if stage else model.loss
+        self._side_losses = () if stage else model.side_losses()
         self._anchored = list(anchored) if plan.strategy.name == "fedprox" and plan.strategy.proximal else []
         self._seed = int.from_bytes(hashlib.sha256(f"{plan.seed} {name}".encode()).digest()[:6])
         self.optimiser = torch.optim.AdamW(model.parameter_groups(), betas=(0.9, 0.98), fused=True)

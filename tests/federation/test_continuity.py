@@ -187,7 +187,7 @@ def test_fedprox_holds_a_shared_decoder_back(file, replies, tmp_path):
     def decoder_moves(proximal):
         strategy = {"strategy.name": "fedprox", "strategy.proximal": proximal, "clients.*.share_decoder": True}
         fedaim.run(file, tmp_path / str(proximal), overrides={**SMALL, **strategy, "rounds": 1, "training.steps": 12})
-        return np.abs(replies[-3][1].content["arrays"]["decoder.classifier.weight"].numpy()).mean()
+        return np.abs(replies[-3][1].content["arrays"]["decoder.decoder.answer.weight"].numpy()).mean()
 
     assert decoder_moves(1000) < decoder_moves(0) / 3
 

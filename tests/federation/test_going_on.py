@@ -25,6 +25,7 @@ def clients_of(run):
 def first(tmp_path_factory):
     folder = tmp_path_factory.mktemp("first")
     file = write_demo(folder / "data", {"a": "vqa", "b": "vqa"}, scene_count=20)
+    file.write_text(file.read_text().replace('name = "a"', 'name = "a"\ndecoder = "butd"'))  # it has rows for words
     fedaim.run(file, folder / "2026", overrides=LEARNS)
     return file, folder / "2026"
 
@@ -74,6 +75,19 @@ def test_words_keep_their_rows_and_images_their_splits_when_the_data_changes(fir
             assert now[name][offset + new[key].index(word)] == pytest.approx(expected, abs=1e-6)
     assert clients_of(tmp_path / "new")["a"]["images"] == {"train": 15, "val": 2, "test": 2}
     assert "does not make the weights forget" in (tmp_path / "new/report.html").read_text()
+
+
+def test_a_shared_decoder_goes_on_with_the_words_that_it_keeps_at_home(file, tmp_path):
+    train = file.parent / "a/questions_train.csv"
+    train.write_text(train.read_text() + "scene_0001.png,any zqx?,stripy\n")
+    shared = {**BRIEF, "clients.*.decoder": "butd", "clients.*.share_decoder": True}
+    fedaim.run(file, tmp_path / "old", overrides=shared)
+    fedaim.run(
+        file, tmp_path / "new", overrides={**shared, "training.learning_rate": 1e-9}, start_from=tmp_path / "old"
+    )
+    then, now = (load_file(tmp_path / run / "clients/a/model.safetensors") for run in ("old", "new"))
+    for name in ("home_embedding", "home_classifier.weight"):
+        assert then[name].any() and now[name] == pytest.approx(then[name], abs=1e-6)
 
 
 def test_a_part_that_was_at_home_is_not_lost_when_a_second_site_comes_to_share_it(tmp_path):

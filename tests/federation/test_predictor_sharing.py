@@ -6,6 +6,7 @@ from safetensors.numpy import load_file
 import fedaim
 from fedaim.data.demo import write_demo
 from fedaim.training.choice import ModelChoice
+from fedaim.training.validation import Validated
 from tests.support import TINY, server_weights
 
 WEIGHT = "predictor.meaning.weight"
@@ -23,12 +24,11 @@ def test_a_vqa_site_ends_with_the_captioners_average_and_sends_none_of_it(federa
     fedaim.run(federation, tmp_path, overrides=TINY)
     updates = [reply.content["arrays"] for _, reply in replies[3:-3]]
     assert [WEIGHT in update for update in updates] == [True, True, False] * TINY["rounds"]
-    last_step = (updates[-3][WEIGHT].numpy() + updates[-2][WEIGHT].numpy()) / 2
     lent = model_of(tmp_path, "site-c")[f"shared.{WEIGHT}"]
     assert np.abs(lent).max() > 1e-3
-    np.testing.assert_allclose(lent + last_step, server_weights(tmp_path)[f"captioning/{WEIGHT}"], atol=1e-6)
+    np.testing.assert_array_equal(lent, server_weights(tmp_path)[f"captioning/{WEIGHT}"])
     teacher, borrower = (clients_of(tmp_path)[site] for site in ("site-a", "site-c"))
-    assert borrower["bytes_sent"] < borrower["bytes_received"] == teacher["bytes_received"] == teacher["bytes_sent"]
+    assert borrower["bytes_sent"] < borrower["bytes_received"] and teacher["bytes_received"] == teacher["bytes_sent"]
 
 
 def test_without_a_captioner_no_predictor_travels(tmp_path):
@@ -50,9 +50,10 @@ def test_the_rest_of_a_model_trains_the_same_without_the_predictor(federation, f
 
 
 def test_the_predictor_weight_that_validates_best_is_saved_and_used(federation, monkeypatch, tmp_path):
-    monkeypatch.setattr(
-        ModelChoice, "validation_score", lambda choice: -abs(float(choice.model.predictor_weight) - 0.7)
-    )
+    def validate(choice):
+        return Validated(-abs(float(choice.model.predictor_weight) - 0.7), np.zeros((0, 2)))
+
+    monkeypatch.setattr(ModelChoice, "validate", validate)
     fedaim.run(federation, tmp_path, overrides=TINY)
     assert [client["reliance"] for client in clients_of(tmp_path).values()] == [0.75] * 3
     assert model_of(tmp_path, "site-a")["reliance"] == 0.75

@@ -12,7 +12,9 @@ from fedaim import FedaimError
 from fedaim.clients.app import build_client_app
 from fedaim.clients.privacy import clip_and_noise, epsilon
 from fedaim.clients.site import Site
+from fedaim.data.demo import write_demo
 from fedaim.launch import embedded
+from fedaim.models.catalog import find
 from fedaim.settings.schema import PrivacySettings
 from tests.support import TINY, plant_marker, server_weights
 
@@ -97,16 +99,29 @@ def test_an_exception_leaves_as_a_code_without_its_text(federation, replies, mon
     assert len(failures) == 3 and replies[-1][1].has_error() and MARKER.encode() not in wire_bytes(replies[-1][1])
 
 
-def test_decoders_are_averaged_only_by_consent_and_over_public_words(copied, replies, tmp_path):
-    plant_marker(copied.parent, MARKER)
-    consent = {f"clients.{site}.share_decoder": True for site in ("site-a", "site-b")}
-    fedaim.run(copied, tmp_path / "run", overrides={**TINY, **consent})
+@pytest.mark.parametrize("decoder", ["subword", "matching", "spatial", "butd"])
+def test_decoders_are_averaged_only_by_consent_and_no_sites_words_shape_them(replies, tmp_path, decoder):
+    (task,) = find(decoder).tasks
+    file = write_demo(tmp_path / "data", dict.fromkeys(("marked", "plain", "apart"), task), scene_count=20)
+    (tmp_path / "planted").mkdir()
+    shutil.move(file.parent / "marked", tmp_path / "planted")
+    plant_marker(tmp_path / "planted", MARKER)
+    shutil.move(tmp_path / "planted/marked", file.parent)
+    consent = {f"clients.{site}.share_decoder": True for site in ("marked", "plain")}
+    settings = {**TINY, **consent, "rounds": 1, "topology": "hfl", "clients.*.decoder": decoder}
+    fedaim.run(file, tmp_path / "run", overrides=settings)
+
     senders = {site for site, reply in replies if any(name.startswith("decoder.") for name in reply.content["arrays"])}
-    assert senders == {"site-a", "site-b"}
-    assert MARKER not in (tmp_path / "run/clients/site-a/model.json").read_text()
-    (_, first), (_, second) = replies[:2]
-    assert wire_bytes(first.content["arrays"]) == wire_bytes(second.content["arrays"])
-    assert "captioning-spatial/decoder.embedding" in server_weights(tmp_path / "run")
+    assert senders == {"marked", "plain"}
+    assert MARKER in (tmp_path / "run/clients/marked/model.json").read_text()  # it was learned, at home
+    assert not any(MARKER.encode() in wire_bytes(reply) for _, reply in replies)
+    starts, updates = (dict(replies[first : first + 3]) for first in (0, 3))
+    assert starts["marked"].content["arrays"]
+    assert wire_bytes(starts["marked"].content["arrays"]) == wire_bytes(starts["plain"].content["arrays"])
+    marked, plain = ({n: a.shape for n, a in updates[site].content["arrays"].items()} for site in ("marked", "plain"))
+    assert marked == plain
+    has_rows_for_words = any(name.startswith(("decoder.embedding", "decoder.word_bias")) for name in marked)
+    assert has_rows_for_words == (decoder in ("spatial", "butd"))  # for public words only
 
 
 @pytest.mark.parametrize("part", ["adapter", "predictor"])

@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from fedaim.data.samples import Sample
-from fedaim.models.attention_picture import spotlight
 from fedaim.models.captioning.beam_search import LENGTH_PENALTY, beam_search
-from fedaim.models.catalog import names_for
+from fedaim.models.catalog import find, names_for
 from fedaim.models.texts import pad_texts
 from fedaim.models.vocabulary import END, PAD, START, UNKNOWN
 from fedaim.settings.member import Member
@@ -48,7 +47,7 @@ def test_a_beam_of_one_is_greedy_decoding(tmp_path, decoder):
     assert model.predict_all(batches, quick=True) == greedy
 
 
-@pytest.mark.parametrize(("decoder", "regions"), [("butd", False), ("ban", False), ("ban", True)])
+@pytest.mark.parametrize(("decoder", "regions"), [("matching", False), ("butd", False), ("ban", False), ("ban", True)])
 def test_an_answerer_learns_from_both_image_and_question(tmp_path, decoder, regions):
     samples = [
         Sample(2 * i + j, f"{i}.png", (ANSWERS[(i + j) % 5],) * 7 + ("rare",), question)
@@ -122,31 +121,34 @@ def test_computing_each_prefix_once_changes_neither_loss_nor_gradient(transforme
     torch.testing.assert_close(*found)
 
 
-@pytest.mark.parametrize("task", ["captioning", "vqa"])
-def test_sites_start_alike_whatever_their_vocabularies(tmp_path, task):
+@pytest.mark.parametrize("decoder", ["subword", "spatial", "butd"])
+def test_sites_start_alike_whatever_their_vocabularies(tmp_path, decoder):
+    member = Member(name="a", task=find(decoder).tasks[0], decoder=decoder)
     first, second = (
-        untrained(tmp_path, Member(name="a", task=task), [Sample(0, "0.png", (text,), text)], 1).model
+        untrained(tmp_path, member, [Sample(0, "0.png", (text,), text)], 1).model
         for text in ("a dog sleeps", "see how it sleeps all day")
     )
     torch.testing.assert_close(first.decoder.state_dict(), second.decoder.state_dict())
     assert torch.equal(*(model.embedding[model.vocabulary.find("sleeps")] for model in (first, second)))
 
 
-def test_a_shared_decoder_starts_from_nothing_of_the_sites(tmp_path):
-    member = Member(name="a", task="captioning", share_decoder=True)
-    first, second = (untrained(tmp_path, member, [Sample(0, "0.png", (text,))], 1).model for text in ("a dog", "red"))
-    torch.testing.assert_close(dict(first.named_parameters()), dict(second.named_parameters()), atol=0, rtol=0)
+@pytest.mark.parametrize("decoder", ["subword", "matching", "spatial", "butd"])
+def test_a_shared_decoder_starts_from_nothing_of_the_sites(tmp_path, decoder):
+    member = Member(name="a", task=find(decoder).tasks[0], decoder=decoder, share_decoder=True)
+    samples = [Sample(0, "0.png", (text,), text) for text in ("a dog", "red pneumothorax")]
+    first, second = (untrained(tmp_path, member, [sample], 1).model for sample in samples)
+    torch.testing.assert_close(first.shareable(), second.shareable(), atol=0, rtol=0)
 
 
 def test_the_picture_lights_the_part_that_decided(tmp_path):
     samples = [Sample(i, f"{i}.png", (answer,), "what?") for i, answer in enumerate(["yes", "no"])]
-    trainer = untrained(tmp_path, Member(name="a", task="vqa"), samples, 40)
+    trainer = untrained(tmp_path, Member(name="a", task="vqa", decoder="butd"), samples, 40)
     features = torch.randn(trainer.batches.features().shape[1:]).repeat(2, 1, 1)
     features[0, 1 + 6 * 1 + 4] *= -1  # only row 1, column 4 tells the two apart
     trainer.model.start_from(None, features.float().to(trainer.device), ["yes", "no"])
-    trainer.loss = lambda *_: trainer.model.loss(features.to(trainer.device), [[sample] for sample in samples])
+    trainer._loss = lambda *_: trainer.model.loss(features.to(trainer.device), [[sample] for sample in samples])
     trainer.run_round(1)
     white = Image.new("RGB", (60, 60), "white")
-    pictures = [spotlight(white, trainer.model.eval(), features[i].to(trainer.device), samples[i]) for i in (0, 1)]
+    pictures = [trainer.model.eval().look(white, features[i].to(trainer.device), samples[i]) for i in (0, 1)]
     # One of the two answers may be what the model says unless it sees otherwise.
     assert any(picture.getpixel((45, 15))[0] > 240 and picture.getpixel((15, 45))[0] < 100 for picture in pictures)

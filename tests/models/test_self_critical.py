@@ -8,7 +8,7 @@ from pycocoevalcap.cider.cider import Cider
 import fedaim
 from fedaim.data.samples import Sample
 from fedaim.eval.cider_reward import CiderReward
-from fedaim.eval.predictions import validation_score
+from fedaim.eval.predictions import validation_scores
 from fedaim.models.captioning.self_critical import self_critical_stage
 from fedaim.settings.member import Member
 from fedaim.training.trainer import Trainer
@@ -38,7 +38,7 @@ def test_it_prefers_the_telling_caption_to_the_commonest(tmp_path, decoder):
     assert model.predict_all(batches, quick=True) == ["a photo"] * 3
     Trainer("a", first.plan, model, batches, steps=20, stage=self_critical_stage(model, batches, 1)).run_round(1)
     assert model.predict_all(batches, quick=True) == ["the dog", "the cat", "the bus"]
-    assert validation_score("captioning", samples, model.predict_all(batches)) > 0
+    assert validation_scores("captioning", samples, model.predict_all(batches)).values["CIDEr"] > 0
 
 
 def test_the_stage_resumes_and_sends_nothing(federation, finished_run, tmp_path, monkeypatch):

@@ -31,7 +31,7 @@ class TwoObjects(Backbone):
         return torch.from_numpy(np.stack([pack_regions(rows[0], rows[1:], *found) for rows in vectors]))
 
 
-def untrained(folder, member, samples, steps, regions=False, labelled=True):
+def untrained(folder, member, samples, steps, regions=False, labelled=True, **model):
     """A trainer, on one image a sample."""
     write_images(folder, dict.fromkeys(sample.image for sample in samples))
     dataset = Dataset(folder, {"train": samples}, {s.image: file_digest(folder / s.image) for s in samples})
@@ -40,7 +40,7 @@ def untrained(folder, member, samples, steps, regions=False, labelled=True):
         topology="hfl",
         rounds=1,
         features={"backbone": "pixels", "concepts": folder / "words.txt"},
-        model={"width": 32, "ffn": 32, "dropout": 0},
+        model={"width": 32, "ffn": 32, "dropout": 0, **model},
         training={"steps": steps, "learning_rate": 0.01},
     )
     features = Features(plan.features)

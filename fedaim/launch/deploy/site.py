@@ -55,6 +55,10 @@ def take_part(
         alone = _train_alone(derived.alone(agreement, member), dataset, folder, old)
         return Comparison.of({"alone": [alone], "federated": [result]})
 
+    def train_alone() -> RunFolder:
+        _train_alone(derived.alone(agreement, member), dataset, folder, old)
+        return RunFolder(folder.root / "runs" / "alone")
+
     with origin.claim(folder, identity("site", agreement, {member.name: dataset}) | own):
         consent.record(issued, kit, out)
         is_finished = folder.result(member.name).exists()
@@ -62,6 +66,7 @@ def take_part(
         is_up = _server_is_up(kit)
         if is_up or not is_finished:
             site = Site(agreement, member, dataset, open_features(agreement, [member])[member.name], folder)
+            site.train_alone = train_alone
             if member.share_verdict:
                 site.verdict = lambda result: against_alone(result).to_share()
             has_trained = site.has_final_average or site.done == agreement.rounds
@@ -105,7 +110,7 @@ def _train_alone(plan: Agreement, dataset: Dataset, folder: RunFolder, old: Path
     """After `--from` it goes on from the earlier run's own comparison, so that both arms have trained as long."""
     log.info("Training alone, for the comparison")
     out, name = RunFolder(folder.root / "runs" / "alone"), plan.clients[0].name
-    earlier = old / "runs" / "alone" if old and (old / "runs" / "alone").exists() else None
+    earlier = old / "runs" / "alone" if old and (old / "runs" / "alone" / "run.json").exists() else None
     origin = find_origin(out, earlier, "run", plan, [name])
     if folder.ancestors and not origin.summary:
         log.warning("The earlier run has no model trained alone, so this comparison favours the federated one.")

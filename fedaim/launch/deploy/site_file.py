@@ -8,7 +8,7 @@ from fedaim.launch.deploy.kits import Kit
 from fedaim.models.catalog import is_own_decoder
 from fedaim.settings.base import Location, ModelName
 from fedaim.settings.data import DataSettings
-from fedaim.settings.derived import with_backbone_at
+from fedaim.settings.derived import with_models_at
 from fedaim.settings.file import check_settings, read_toml
 from fedaim.settings.member import DecoderName, Member
 from fedaim.settings.schema import Agreement
@@ -19,6 +19,7 @@ class SiteSettings(DataSettings):
     decoder: DecoderName | None = None
     language_model: ModelName | None = None
     backbone: Location | None = None  # where this site keeps the backbone, if the agreed one is a local folder
+    text_encoder: Location | None = None  # likewise
 
 
 class LocalSite(NamedTuple):
@@ -37,11 +38,12 @@ def load_site(kit: Kit, path: Path) -> LocalSite:
     for key in ("name", "task", "decoder"):
         if getattr(site, key) not in (None, agreed := getattr(member, key)):
             raise FedaimError(f"{path}: {key} is '{getattr(site, key)}', but the kit has '{agreed}'. Check both.")
-    if site.backbone is None:
-        return LocalSite(kit.agreement, member, site)
-    if not Path(kit.agreement.features.backbone).is_absolute():
-        raise FedaimError(f"{path}: the agreed backbone is {kit.agreement.features.backbone}. Remove `backbone`.")
-    return LocalSite(with_backbone_at(kit.agreement, site.backbone), member, site)
+    features = kit.agreement.features
+    agreed_models = {"backbone": features.backbone, "text_encoder": features.text_encoder_name}
+    folders = {key: folder for key in agreed_models if (folder := getattr(site, key))}
+    for key in (key for key in folders if not Path(agreed_models[key]).is_absolute()):
+        raise FedaimError(f"{path}: the agreed {key} is {agreed_models[key]}. Remove `{key}`.")
+    return LocalSite(with_models_at(kit.agreement, folders) if folders else kit.agreement, member, site)
 
 
 def _member(kit: Kit, site: SiteSettings, path: Path) -> Member:

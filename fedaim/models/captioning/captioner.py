@@ -19,7 +19,7 @@ from fedaim.models.captioning.prefixes import Prefixes
 from fedaim.models.captioning.teaching import predictor_loss
 from fedaim.models.captioning.transformer import TransformerDecoder
 from fedaim.models.encoded import Encoded
-from fedaim.models.on_aimnet import AimNetModel
+from fedaim.models.on_aimnet import AimNetModel, home_parameter, joined, rows_apart
 from fedaim.models.seam import Loss
 from fedaim.models.spec import ModelSpec
 from fedaim.models.texts import CAPTIONS_PER_STEP, pad_texts, some_of
@@ -27,11 +27,14 @@ from fedaim.models.vocabulary import END, PAD, SPECIALS, START, UNKNOWN
 
 
 class Captioner(AimNetModel):
+    captions_per_step = CAPTIONS_PER_STEP
+
     def __init__(self, spec: ModelSpec, shared: SharedEncoder, decoder: Any, width: int | None = None) -> None:
         """`width` is that of the decoder's output, if it is not aimNet's."""
         super().__init__(spec, shared)
         self.decoder = decoder
-        self.word_bias = nn.Parameter(torch.zeros(len(self.vocabulary)))
+        self.word_bias = nn.Parameter(torch.zeros(len(self.vocabulary) - spec.home_words))
+        self.home_word_bias = home_parameter(spec.home_words)
         self.add_module("trust", zeroed(nn.Linear(width or spec.settings.width, 1)))
 
     @property
@@ -45,7 +48,7 @@ class Captioner(AimNetModel):
         self.word_bias.copy_(ids.bincount(minlength=len(self.vocabulary)).log1p())
 
     def row_names(self) -> dict[str, Sequence[str]]:
-        return super().row_names() | {"word_bias": self.vocabulary.words}
+        return super().row_names() | rows_apart("word_bias", self.vocabulary.words, self.spec.home_words)
 
     def side_losses(self) -> Sequence[Loss]:
         """In steps of its own, so that the predictor does not change how the rest of the model trains."""
@@ -63,7 +66,7 @@ class Captioner(AimNetModel):
 
     def log_probs(self, hidden: Tensor, encoded: Encoded) -> Tensor:
         """(B, positions, width) > (B, positions, V)"""
-        logits = F.linear(hidden, self.output_vectors(encoded), self.word_bias)
+        logits = F.linear(hidden, self.output_vectors(encoded), joined(self.word_bias, self.home_word_bias))
         if encoded.evidence is not None:
             evidence = encoded.evidence[:, None, self.row_concepts[: len(self.vocabulary)]]
             logits = logits.baddbmm_((0.5 + self.evidence_gate(hidden)).to(logits.dtype), evidence.to(logits.dtype))
@@ -75,7 +78,7 @@ class Captioner(AimNetModel):
         return self.decoder(image, words, ())[0].flatten(1, 2)
 
     def decoder_loss(self, encoded: Encoded, groups: Groups) -> Tensor:
-        captions = [some_of(group[0].references, CAPTIONS_PER_STEP) for group in groups]
+        captions = [some_of(group[0].references, self.captions_per_step) for group in groups]
         ids = pad_texts([[self.bracket(text) for text in texts] for texts in captions], encoded.memory.device)
         if isinstance(self.decoder, TransformerDecoder):
             return self._loss_by_prefix(ids, encoded)

@@ -8,10 +8,11 @@ from fedaim.aimnet.blocks import join_heads, split_heads
 from fedaim.aimnet.dropout import Dropout
 from fedaim.models.captioning.beam_search import State
 from fedaim.models.captioning.prefixes import AllPlaces, Prefixes
-from fedaim.models.spec import MAX_LENGTH, LanguageModelSize
+from fedaim.models.spec import LanguageModelSize
 from fedaim.settings.model import ModelSettings
 
 LAYERS = 2
+POSITIONS = 101  # that have a weight. Longer texts go through them again, each time with another fixed shift
 Packing = Prefixes | AllPlaces
 
 
@@ -21,7 +22,7 @@ class TransformerDecoder(nn.Module):
         super().__init__()
         size = pretrained or LanguageModelSize(width=settings.width, heads=settings.heads, layers=LAYERS)
         width, ffn = size.width, (4 if pretrained else 2) * size.width
-        self.positions = nn.Parameter(0.5 * torch.randn(MAX_LENGTH + 1, width))
+        self.positions = nn.Parameter(0.5 * torch.randn(POSITIONS, width))
         self.layers = nn.ModuleList(Layer(width, size.heads, ffn, settings.dropout) for _ in range(size.layers))
         self.image_keys = nn.Linear(settings.width, 2 * size.layers * width)
         self.output: nn.Module = nn.LayerNorm(width)
@@ -43,12 +44,19 @@ class TransformerDecoder(nn.Module):
     def packed(self, image: State, words: Tensor, packing: Packing, state: State = ()) -> tuple[Tensor, State]:
         """Only attention needs the words in rows; the rest works on what `packing` keeps of them."""
         seen = state[0].shape[2] if state else 0
-        x = self.dropout(packing.pack(words + self.positions[seen : seen + words.shape[2]]))
+        x = self.dropout(packing.pack(words + self._positions(seen, seen + words.shape[2])))
         caches: list[Tensor] = []
         for i, layer in enumerate(self.layers):
             x, *cache = layer(x, packing, image[2 * i : 2 * i + 2], state[2 * i : 2 * i + 2])
             caches += cache
         return self.output(x), tuple(caches)
+
+    def _positions(self, start: int, stop: int) -> Tensor:
+        if stop <= POSITIONS:
+            return self.positions[start:stop]
+        places, width = torch.arange(start, stop, device=self.positions.device), self.positions.shape[1]
+        shifts = torch.sin((places // POSITIONS)[:, None] * torch.arange(1, width + 1, device=places.device))
+        return self.positions[places % POSITIONS] + self.positions.detach().std() * shifts
 
 
 class Layer(nn.Module):

@@ -1,5 +1,6 @@
-"""A VQA site's model: aimNet, a decoder, and a classifier over the site's answers."""
+"""A VQA site's model: aimNet, a decoder, and a choice among the site's answers."""
 
+from abc import abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -11,22 +12,18 @@ from fedaim.aimnet.blocks import zeroed
 from fedaim.aimnet.shared import SharedEncoder
 from fedaim.data.samples import Sample
 from fedaim.features.batches import Groups
-from fedaim.features.regions import BOX
 from fedaim.models.blending import blend
 from fedaim.models.encoded import Encoded
 from fedaim.models.on_aimnet import AimNetModel
 from fedaim.models.spec import ModelSpec
-from fedaim.models.texts import pad_texts, some_of
-from fedaim.models.vocabulary import PAD, UNKNOWN
+from fedaim.models.texts import some_of
 
 QUESTIONS_PER_STEP = 8  # of one image
-MAX_ANSWERS = 3_000
 AS_IN_CAPTIONS = {"1": "one", "2": "two", "3": "three", "4": "four", "5": "five", "6": "six"}
 
 
 class Answerer(AimNetModel):
     answer_concepts: Tensor
-    answer_rows: Tensor
     predicted_columns: Tensor
 
     def __init__(self, spec: ModelSpec, shared: SharedEncoder, decoder: nn.Module) -> None:
@@ -35,12 +32,9 @@ class Answerer(AimNetModel):
         self._answer_ids = {answer.casefold(): i for i, answer in enumerate(spec.answers)}
         self.decoder = decoder
         self.add_module("trust", zeroed(nn.Linear(width, 1)))
-        # Tells the decoder whether each word of the question is something that the image shows.
+        # Tells the decoder whether the question names something that the image shows.
         self.seen = nn.Parameter(0.3 * torch.randn(width))
-        self.classifier = zeroed(nn.Linear(width, len(spec.answers)))
-        concepts = self.concepts_of(spec.answers)
-        self.register_buffer("answer_concepts", concepts, persistent=False)
-        self.register_buffer("answer_rows", F.pad(self.concept_rows, (0, 1))[concepts], persistent=False)
+        self.register_buffer("answer_concepts", self.concepts_of(spec.answers), persistent=False)
         columns = [(self.concepts_said(answer) or [len(spec.concepts)])[0] for answer in spec.answers]
         self.register_buffer("predicted_columns", torch.tensor(columns), persistent=False)
 
@@ -49,9 +43,6 @@ class Answerer(AimNetModel):
         """How far an answer leans on the concept scores: more for "what" than "is it". Files call it "trust"."""
         return self.get_submodule("trust")
 
-    def row_names(self) -> dict[str, Sequence[str]]:
-        return super().row_names() | dict.fromkeys(("classifier.weight", "classifier.bias"), self.spec.answers)
-
     def concepts_said(self, output: str) -> list[int]:
         return super().concepts_said(AS_IN_CAPTIONS.get(output, output))[-1:]
 
@@ -59,21 +50,9 @@ class Answerer(AimNetModel):
         denied = all(answer.lower() in ("no", "0") for answer in sample.references)
         return "" if denied else " ".join((sample.question, *sample.references))
 
+    @abstractmethod
     def logits(self, encoded: Encoded, questions: Sequence[Sequence[str]]) -> Tensor:
-        """One row for each question, in order."""
-        ids = pad_texts([[self._ids(text) for text in texts] for texts in questions], encoded.memory.device)
-        words, lengths = encoded.embed(ids), (ids != PAD).sum(-1)
-        if encoded.evidence is not None:
-            shown = encoded.evidence.gather(1, self.row_concepts[ids].flatten(1)).view_as(ids)
-            words = words + shown[..., None] * self.seen
-        boxes = None if encoded.regions is None else encoded.regions[..., BOX]
-        question, joint = self.decoder(encoded.memory, words, lengths.clamp(min=1), boxes)
-        # An answer that is a concept starts out near answers of like meaning.
-        is_concept = self.answer_rows[:, None] != PAD
-        logits = self.classifier(joint) + joint @ (F.embedding(self.answer_rows, encoded.word_vectors) * is_concept).T
-        if encoded.evidence is not None:
-            logits = logits + (0.5 + self.evidence_gate(question)) * encoded.evidence[:, None, self.answer_concepts]
-        return logits[lengths > 0].float()
+        """One row for each question of each image, in order, and a column for each answer."""
 
     def log_probs(self, encoded: Encoded, questions: Sequence[Sequence[str]]) -> Tensor:
         """`logits`, swayed by what captions would say near the question's concepts."""
@@ -85,9 +64,6 @@ class Answerer(AimNetModel):
         predicted = predictor(encoded.whole, encoded.evidence, images, nearby, torch.ones_like(images).bool())
         # The predictor does not know what is asked, so the decoder keeps its full say.
         return blend(own, self.predicted_columns, predicted, 1, float(self.predictor_weight))
-
-    def _ids(self, question: str) -> list[int]:
-        return self.vocabulary.encode(question)[: self.spec.max_length] or [UNKNOWN]
 
     def decoder_loss(self, encoded: Encoded, groups: Groups) -> Tensor:
         groups = [some_of(group, QUESTIONS_PER_STEP) for group in groups]
@@ -112,16 +88,11 @@ class Answerer(AimNetModel):
             for answers, row in zip(order, chances, strict=True)
         ]
 
-    def doubts(self, question: str) -> list[str]:
-        if any(word != UNKNOWN for word in self._ids(question)):
-            return []
-        return [f"This model knows no word of the question {question!r:.80}, so its answer is a guess."]
-
 
 def frequent_answers(samples: Iterable[Sample]) -> list[str]:
     """Commonest first, each in its commonest letter case."""
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for answer, count in Counter(answer for sample in samples for answer in sample.references).items():
         spellings[answer.casefold()][answer] = count
-    ranked = sorted(spellings.values(), key=Counter.total, reverse=True)[:MAX_ANSWERS]
+    ranked = sorted(spellings.values(), key=Counter.total, reverse=True)
     return [counts.most_common(1)[0][0] for counts in ranked]

@@ -1,0 +1,65 @@
+"""The families whose decoders know words only by public vectors, and so can be shared in any domain."""
+
+from collections.abc import Sequence
+
+from fedaim.aimnet.shared import SharedEncoder
+from fedaim.data.samples import Sample
+from fedaim.features.batches import Batches
+from fedaim.features.extraction import FeatureFacts, Features
+from fedaim.features.pretrained import Pretrained
+from fedaim.models.building import spread, texts_of
+from fedaim.models.captioning.subword import SubwordCaptioner
+from fedaim.models.on_aimnet import AimNetModel
+from fedaim.models.paper import PaperFamily
+from fedaim.models.spec import MAX_LENGTH, ModelSpec
+from fedaim.models.text.encoder import TextEncoder, open_text_encoder
+from fedaim.models.text.subwords import SubwordVocabulary, used_subwords
+from fedaim.models.vqa.answerer import frequent_answers
+from fedaim.models.vqa.matching import MAX_ANSWERS, MatchingAnswerer
+from fedaim.settings.member import Member
+from fedaim.settings.schema import Plan
+
+
+class _OnTextEncoder(PaperFamily):
+    def pretrained(self, plan: Plan, member: Member) -> list[Pretrained]:
+        source = _encoder_of(plan).source
+        return [source] if source else []
+
+    def check(self, member: Member, features: Features) -> None:
+        open_text_encoder(features.settings.text_encoder_name)
+
+
+class SubwordFamily(_OnTextEncoder):
+    def describe(self, plan: Plan, member: Member, samples: Sequence[Sample], spec: ModelSpec) -> ModelSpec:
+        captions = texts_of(member.task, samples)
+        subwords = used_subwords(captions, _encoder_of(plan))
+        longest = max(map(len, map(SubwordVocabulary(subwords).encode, captions)))
+        return spec.model_copy(update={"words": subwords, "max_length": min(longest, MAX_LENGTH)})
+
+    def assemble(self, spec: ModelSpec, shared: SharedEncoder) -> AimNetModel:
+        return SubwordCaptioner(spec, shared)
+
+    def start(self, model: AimNetModel, plan: Plan, member: Member, train: Batches, facts: FeatureFacts) -> None:
+        assert isinstance(model, SubwordCaptioner)
+        model.text_encoder = _encoder_of(plan)
+        super().start(model, plan, member, train, facts)
+
+
+class MatchingFamily(_OnTextEncoder):
+    def describe(self, plan: Plan, member: Member, samples: Sequence[Sample], spec: ModelSpec) -> ModelSpec:
+        answers = frequent_answers(samples)[:MAX_ANSWERS]
+        return spec.model_copy(update={"answers": answers, "text_encoder": _encoder_of(plan).pinned_name})
+
+    def assemble(self, spec: ModelSpec, shared: SharedEncoder) -> AimNetModel:
+        return MatchingAnswerer(spec, shared)
+
+    def start(self, model: AimNetModel, plan: Plan, member: Member, train: Batches, facts: FeatureFacts) -> None:
+        assert isinstance(model, MatchingAnswerer)
+        super().start(model, plan, member, train, facts)
+        # In one letter case, so that sites that spell an answer differently mean the same by it.
+        model.answer_vectors.copy_(model.text_encoder.embed([answer.casefold() for answer in model.spec.answers]))
+        model.text_encoder.embed(texts_of(member.task, spread(train.samples)))  # in full batches, to be remembered
+
+
+def _encoder_of(plan: Plan) -> TextEncoder:
+    return open_text_encoder(plan.features.text_encoder_name)

@@ -1,0 +1,118 @@
+"""The decoders that know words only by public vectors, and what any decoder says of texts that it cannot take in."""
+
+import shutil
+
+import pytest
+import torch
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fedaim
+from fedaim.data.demo import write_demo
+from fedaim.data.samples import Sample
+from fedaim.data.words import join_words, split_words
+from fedaim.models.text import encoder as encoders
+from fedaim.models.text import subwords
+from fedaim.models.text.encoder import open_text_encoder
+from fedaim.models.text.subwords import SubwordVocabulary, used_subwords
+from fedaim.models.vocabulary import UNKNOWN
+from fedaim.settings.member import Member
+from tests.models.tiny import train, untrained
+from tests.support import TINY, as_flags
+
+SCANS = {"pneumothorax": "what is abnormal?", "Mammographie": "welche Aufnahme?", "肺炎": "这是什么病"}
+
+
+@pytest.fixture(scope="module")
+def bert(tmp_path_factory):
+    """A text encoder with random weights."""
+    folder = tmp_path_factory.mktemp("bert")
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcd", *(f"##{c}" for c in "abcd"), "ab", "##cd", "red"]
+    transformers.BertTokenizer({piece: i for i, piece in enumerate(pieces)}).save_pretrained(folder)
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.BertConfig(vocab_size=len(pieces), max_position_embeddings=32, **sizes)
+    transformers.BertModel(config).save_pretrained(folder)
+    return folder
+
+
+TEXTS = st.lists(st.text("abcdéß狗跑ж5 -", min_size=1, max_size=60), min_size=1, max_size=12)
+
+
+@given(TEXTS, st.sampled_from([1, subwords.MIN_SUBWORDS]))
+def test_a_sites_subwords_spell_every_one_of_its_words(bert, texts, commonest):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(subwords, "MIN_SUBWORDS", commonest)
+        vocabulary = SubwordVocabulary(used_subwords(texts, open_text_encoder(str(bert))))
+    for text in texts:
+        assert UNKNOWN not in vocabulary.encode(text)
+        assert vocabulary.decode(vocabulary.encode(text)) == join_words(split_words(text))
+
+
+@given(TEXTS)
+def test_a_texts_vector_does_not_depend_on_the_texts_around_it(bert, texts):
+    encoder = open_text_encoder(str(bert))
+    assert torch.equal(encoder._compute(texts), torch.cat([encoder._compute([text]) for text in texts]))
+
+
+@pytest.mark.parametrize("decoder", ["subword", "transformer"])
+def test_reports_of_300_words_train_and_decode_whole(tmp_path, decoder):
+    report = " ".join(f"finding{i}" for i in range(300))
+    member = Member(name="a", task="captioning", decoder=decoder)
+    model, batches = train(tmp_path, member, [Sample(0, "0.png", (report,))], 120, width=64, predictor=False)
+    assert model.predict_all(batches) == [report]
+
+
+@pytest.mark.parametrize("decoder", ["matching", "butd"])
+def test_a_shared_answerer_gives_a_specialists_answers(tmp_path, decoder):
+    samples = [Sample(i, f"{i}.png", (answer,), question) for i, (answer, question) in enumerate(SCANS.items())]
+    model, batches = train(tmp_path, Member(name="a", task="vqa", decoder=decoder, share_decoder=True), samples, 60)
+    assert model.predict_all(batches) == list(SCANS)
+
+
+@pytest.mark.parametrize("decoder", ["subword", "spatial"])
+def test_a_shared_captioner_writes_a_specialists_words(tmp_path, decoder):
+    samples = [Sample(i, f"{i}.png", (f"a {word} on the left",)) for i, word in enumerate(SCANS)]
+    member = Member(name="a", task="captioning", decoder=decoder, share_decoder=True)
+    model, batches = train(tmp_path, member, samples, 80)
+    assert model.predict_all(batches) == [sample.references[0] for sample in samples]
+
+
+def test_a_run_that_still_drops_words_and_cuts_texts_says_so(tmp_path):
+    samples = [Sample(0, "0.png", ("a dog with " + "pneumothorax " * 150,))]
+    member = Member(name="a", task="captioning", decoder="spatial", share_decoder=True)
+    cut, dropped = untrained(tmp_path, member, samples, 1, whole_texts=False).model.notes[:2]
+    assert "1 of its 1 training texts are cut to 100 words" in cut
+    assert "150 of the 153 words of its training texts are not public" in dropped
+
+
+@pytest.mark.parametrize(("decoder", "strange"), [("butd", "où est le chien"), ("matching", "???")])
+def test_a_question_with_no_word_that_the_model_can_read_gets_a_warning(tmp_path, decoder, strange):
+    member = Member(name="a", task="vqa", decoder=decoder)
+    model = untrained(tmp_path, member, [Sample(0, "0.png", ("red",), "what colour?")], 1).model
+    assert "its answer is a guess" in model.doubts(strange)[0] and not model.doubts("what is that?")
+
+
+def test_exported_models_work_once_the_text_encoder_is_gone(bert, cli, monkeypatch, tmp_path):
+    file, copy = write_demo(tmp_path / "demo", scene_count=20), shutil.copytree(bert, tmp_path / "encoder")
+    flags = as_flags({**TINY, "rounds": 1, "features.text_encoder": str(copy)})
+    assert cli("run", file, "--out", tmp_path / "run", *flags).code == 0
+    image = next((tmp_path / "demo/answerer/images").iterdir())
+
+    def outputs(folder):
+        answerer, captioner = (fedaim.load_model(folder / site) for site in ("answerer", "captioner"))
+        return answerer.ask_all([image], ["is it red?"]), captioner.caption(image)
+
+    before = outputs(tmp_path / "run/clients")
+    for site in ("answerer", "captioner"):
+        assert cli("export", tmp_path / "run/clients" / site, "--out", tmp_path / "exported" / site).code == 0
+    shutil.rmtree(copy)
+    monkeypatch.setattr(encoders, "_opened", {})
+    assert outputs(tmp_path / "exported") == before
+
+
+def test_a_model_that_is_no_text_encoder_is_refused_before_training(federation, cli, tmp_path):
+    transformers.ViTConfig().save_pretrained(tmp_path / "vit")
+    flags = as_flags({"features.text_encoder": str(tmp_path / "vit")})
+    assert "is not a text encoder" in cli("run", federation, "--out", tmp_path / "run", *flags).error
