@@ -18,6 +18,7 @@ from pyarrow import parquet
 
 import fedaim
 from fedaim.data.dataset import load_dataset
+from fedaim.data.images.loading import load_image
 from fedaim.data.samples import Dataset
 from fedaim.settings.data import DataSettings
 
@@ -60,8 +61,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("radiology", type=Path, help="the folder with images, questions.csv and questions_test.csv")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--images", type=int, default=100, help="in each split")
-    parser.add_argument("--rounds", type=int, default=8)
+    parser.add_argument("--images", type=int, default=150, help="in each split")
+    parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
     data, lists = options.radiology.resolve(), Path(__file__).resolve().with_name("splits") / "radiology"
@@ -70,13 +71,20 @@ def main() -> None:
     share = load_dataset(DataSettings(task="vqa", images=data / "images", limit=options.images, **files))
     write_forms(share, options.out)
     print({split: f"{len(share.images(split))} images, {len(s)} questions" for split, s in share.splits.items()})
+    scans = {image: load_image(options.out / "scans" / Path(image).stem) for image in share.digests}
+    apart = [np.abs(np.asarray(scan, int) - share.open_image(image)).mean() for image, scan in scans.items()]
+    print(
+        f"DICOM pixels differ from the JPEG files' by {fmean(apart):.2f} of 255, at most {max(apart):.2f} in an image"
+    )
     for form in ("jpeg", "parquet", "dicom"):
         scores = []
         for seed in range(options.seeds):
             overrides = {"seed": seed, "rounds": options.rounds}
             run = fedaim.run(options.out / f"{form}.toml", options.out / f"{form}-{seed}", overrides=overrides)
             scores.append(run["a"]["accuracy"])
-        print(f"{form:8} mean {fmean(scores):5.1f}   seeds {' '.join(f'{score:.1f}' for score in scores)}", flush=True)
+        floor = json.loads((options.out / f"{form}-0/metrics.json").read_text())["clients"]["a"]["assessment"]["floor"]
+        each = " ".join(f"{score:.1f}" for score in scores)
+        print(f"{form:8} no image {floor:.1f}   mean {fmean(scores):.1f}   seeds {each}", flush=True)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from benchmarks.measuring import in_fresh_process, reset_peak, resident_mb
 from fedaim.data.dataset import load_dataset
 from fedaim.settings.data import DataSettings
 
-SOURCES = ("folder", "data.tar", "data.tar.gz", "data.zip", "data.parquet")
+SOURCES = ("folder", "data.tar", "data.tar.gz", "data.zip", "groups-of-100.parquet", "one-group.parquet")
 
 
 def pairs(count: int) -> Iterator[tuple[str, bytes, str]]:
@@ -38,9 +38,9 @@ def files(count: int) -> Iterator[tuple[str, bytes]]:
 
 
 def write(path: Path, count: int) -> None:
-    if path.suffix == ".parquet":  # one row group, which is the hardest to stream
+    if path.suffix == ".parquet":
         rows = [{"image": {"bytes": image, "path": f"{key}.jpg"}, "text": text} for key, image, text in pairs(count)]
-        parquet.write_table(pyarrow.Table.from_pylist(rows), path, compression="none")
+        parquet.write_table(pyarrow.Table.from_pylist(rows), path, row_group_size=100 if "100" in path.name else None)
     elif path.suffix == ".zip":
         with zipfile.ZipFile(path, "w") as archive:
             for name, content in files(count):
@@ -76,7 +76,7 @@ def main() -> None:
                 os.environ["FEDAIM_CACHE"] = f"{folder}/cache"
                 write(Path(folder, source), count)
                 images, seconds, memory = in_fresh_process("benchmarks.streaming", "load", f"{folder}/{source}")
-                print(f"{source:13} {images:7,} images {seconds:6.1f} s {memory:6.0f} MB", flush=True)
+                print(f"{source:22} {images:7,} images {seconds:6.1f} s {memory:6.0f} MB", flush=True)
 
 
 if __name__ == "__main__":

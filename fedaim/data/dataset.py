@@ -47,7 +47,7 @@ def load_dataset(settings: DataSettings, history: History | None = None) -> Data
             raise
         dataset = as_begun
     if history.content_id and dataset.content_id() != history.content_id:
-        dataset = _as_first_release(settings, history) or dataset
+        dataset = _as_first_release(settings, history) or _split_as_first_release(settings, history) or dataset
     return _noted(dataset)
 
 
@@ -61,6 +61,15 @@ def _as_first_release(settings: DataSettings, history: History) -> Dataset | Non
                 "read the files differently: `fedaim data check` shows how."
             )
             return dataset
+    return None
+
+
+def _split_as_first_release(settings: DataSettings, history: History) -> Dataset | None:
+    """That release did not record its splits. Where the data has changed since, its rules say what they were."""
+    with suppress(FedaimError):
+        if not history.splits:
+            then = _Loader(settings, as_first_release=True).load({})
+            return _Loader(settings).load(then.splits_by_content())
     return None
 
 

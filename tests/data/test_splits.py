@@ -157,3 +157,12 @@ def test_resuming_looks_for_the_reading_that_the_run_began_with(tmp_path, monkey
         patched.setattr("fedaim.data.federation.load_dataset", lambda *_: begun)
         scores = fedaim.run(*run, overrides=overrides)
     assert fedaim.run(*run, overrides=overrides) == scores
+
+
+def test_changed_data_keeps_the_splits_that_the_release_gave_it(tmp_path):
+    names = [f"{'train' if n < 20 else 'test'}/{n}.png" for n in range(30)]
+    files = {f"images/{name}": png(n) for n, name in enumerate(names)}
+    write_files(tmp_path, {**files, "a.csv": "image,caption\n" + "".join(f"{name},A photo\n" for name in names)})
+    by_hash = load_site(tmp_path, annotations="a.csv", columns={"split": ""}).splits_by_content()
+    assert load_site(tmp_path, annotations="a.csv").splits_by_content() != by_hash
+    assert load_site(tmp_path, history=History("of other data"), annotations="a.csv").splits_by_content() == by_hash
