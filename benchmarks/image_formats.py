@@ -23,7 +23,7 @@ from fedaim.data.samples import Dataset
 from fedaim.settings.data import DataSettings
 
 SYNTAXES = (None, pydicom.uid.RLELossless, pydicom.uid.JPEG2000Lossless)
-SITE = 'topology = "hfl"\n[[clients]]\nname = "a"\ntask = "vqa"\nimages = {}\n'
+SITE = 'topology = "hfl"\n[[clients]]\nname = "a"\ntask = "vqa"\ndecoder = "butd"\nimages = {}\n'
 
 
 def write_scan(jpeg: Path, path: Path, number: int) -> None:
@@ -79,7 +79,7 @@ def main() -> None:
     for form in ("jpeg", "parquet", "dicom"):
         scores = []
         for seed in range(options.seeds):
-            overrides = {"seed": seed, "rounds": options.rounds}
+            overrides = {"seed": seed, "rounds": options.rounds, **PLAIN_TRAINING}
             run = fedaim.run(options.out / f"{form}.toml", options.out / f"{form}-{seed}", overrides=overrides)
             scores.append(run["a"]["accuracy"])
         floor = json.loads((options.out / f"{form}-0/metrics.json").read_text())["clients"]["a"]["assessment"]["floor"]

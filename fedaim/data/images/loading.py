@@ -23,6 +23,8 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF")
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx")
 
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2  # Pillow warns at this figure and refuses at twice it
+# glibc gives only blocks of over 32 MB straight back. Smaller ones would stay with each thread that decoded an image.
+Image.core.set_block_size(64 * 2**20)
 _PILLOWS_TEXT_LIMIT = 2**20
 PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # photo editors store megabytes of history
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)

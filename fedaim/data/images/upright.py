@@ -15,6 +15,7 @@ _TURNS = {  # by EXIF's orientation
     8: Image.Transpose.ROTATE_90,
 }
 _STRIP_PIXELS = 2_000_000
+_MOST_REDUCTION = 128  # a strip has at least as many rows as are reduced to one
 
 
 def upright_rgb(image: Image.Image, at_least: int | None = None) -> Image.Image:
@@ -23,6 +24,7 @@ def upright_rgb(image: Image.Image, at_least: int | None = None) -> Image.Image:
     orientation = _orientation(image)
     width, height = image.size[::-1] if orientation > 4 else image.size
     factor = max(1, min(width, height) // at_least, int((width * height / LARGE_PIXELS) ** 0.5)) if at_least else 1
+    factor = min(factor, _MOST_REDUCTION)
     rows = factor * max(1, _STRIP_PIXELS // (factor * max(1, width)))
     tops = range(0, height, rows)
 
