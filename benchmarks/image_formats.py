@@ -79,7 +79,7 @@ def main() -> None:
     for form in ("jpeg", "parquet", "dicom"):
         scores = []
         for seed in range(options.seeds):
-            overrides = {"seed": seed, "rounds": options.rounds, **PLAIN_TRAINING}
+            overrides = {"seed": seed, "rounds": options.rounds}
             run = fedaim.run(options.out / f"{form}.toml", options.out / f"{form}-{seed}", overrides=overrides)
             scores.append(run["a"]["accuracy"])
         floor = json.loads((options.out / f"{form}-0/metrics.json").read_text())["clients"]["a"]["assessment"]["floor"]
