@@ -20,6 +20,7 @@ from fedaim.storage.run_folder import RunFolder
 PIPELINES = {"captioning": "image-to-text", "vqa": "visual-question-answering"}
 # The lists of model.json that can hold a site's own text.
 TEXT_LISTS = {
+    "question_words": "single words of the training questions, in alphabetical order",
     "answers": "whole answers that the model can give",
     "words": "single words that it can read or write",
     "concepts": "entries of the concept list that the sites agreed on",

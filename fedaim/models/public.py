@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from fedaim.aimnet.shared import SharedEncoder
 from fedaim.data.samples import Sample
+from fedaim.data.words import split_words
 from fedaim.features.batches import Batches
 from fedaim.features.extraction import FeatureFacts, Features
 from fedaim.features.pretrained import Pretrained
@@ -48,7 +49,9 @@ class SubwordFamily(_OnTextEncoder):
 class MatchingFamily(_OnTextEncoder):
     def describe(self, plan: Plan, member: Member, samples: Sequence[Sample], spec: ModelSpec) -> ModelSpec:
         answers = frequent_answers(samples)[:MAX_ANSWERS]
-        return spec.model_copy(update={"answers": answers, "text_encoder": _encoder_of(plan).pinned_name})
+        asked = {word for question in set(texts_of(member.task, samples)) for word in split_words(question.casefold())}
+        described = {"answers": answers, "question_words": sorted(asked), "text_encoder": _encoder_of(plan).pinned_name}
+        return spec.model_copy(update=described)
 
     def assemble(self, spec: ModelSpec, shared: SharedEncoder) -> AimNetModel:
         return MatchingAnswerer(spec, shared)

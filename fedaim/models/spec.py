@@ -34,3 +34,4 @@ class ModelSpec(BaseModel):
     object_names: list[tuple[str, str]] = []  # what a captioner may call a region: singular and plural
     language_model: LanguageModelSize | None = None
     text_encoder: str | None = None  # what the model needs to read a question
+    question_words: list[str] = []  # what such a model has been asked with

@@ -210,4 +210,4 @@ def test_a_question_of_unknown_words_is_warned_of(file, plain, caplog):
     ask("what colour is it?")
     assert not caplog.text
     ask("wieviele Kreise?")
-    assert "knows no word of the question" in caplog.text
+    assert "no word of the question" in caplog.text

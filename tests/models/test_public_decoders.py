@@ -24,10 +24,8 @@ from tests.support import TINY, as_flags
 SCANS = {"pneumothorax": "what is abnormal?", "Mammographie": "welche Aufnahme?", "肺炎": "这是什么病"}
 
 
-@pytest.fixture(scope="module")
-def bert(tmp_path_factory):
-    """A text encoder with random weights."""
-    folder = tmp_path_factory.mktemp("bert")
+def save_text_encoder(folder):
+    """With random weights."""
     pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcd", *(f"##{c}" for c in "abcd"), "ab", "##cd", "red"]
     transformers.BertTokenizer({piece: i for i, piece in enumerate(pieces)}).save_pretrained(folder)
     torch.manual_seed(0)
@@ -35,6 +33,11 @@ def bert(tmp_path_factory):
     config = transformers.BertConfig(vocab_size=len(pieces), max_position_embeddings=32, **sizes)
     transformers.BertModel(config).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="module")
+def bert(tmp_path_factory):
+    return save_text_encoder(tmp_path_factory.mktemp("bert"))
 
 
 TEXTS = st.lists(st.text("abcdéß狗跑ж5 -", min_size=1, max_size=60), min_size=1, max_size=12)
@@ -87,8 +90,9 @@ def test_a_run_that_still_drops_words_and_cuts_texts_says_so(tmp_path):
     assert "150 of the 153 words of its training texts are not public" in dropped
 
 
-@pytest.mark.parametrize(("decoder", "strange"), [("butd", "où est le chien"), ("matching", "???")])
-def test_a_question_with_no_word_that_the_model_can_read_gets_a_warning(tmp_path, decoder, strange):
+@pytest.mark.parametrize("decoder", ["butd", "matching"])
+@pytest.mark.parametrize("strange", ["où est le chien", "???"])
+def test_a_question_with_no_word_that_the_model_was_trained_on_gets_a_warning(tmp_path, decoder, strange):
     member = Member(name="a", task="vqa", decoder=decoder)
     model = untrained(tmp_path, member, [Sample(0, "0.png", ("red",), "what colour?")], 1).model
     assert "its answer is a guess" in model.doubts(strange)[0] and not model.doubts("what is that?")

@@ -60,7 +60,7 @@ class MatchingAnswerer(Answerer):
         assert spec.text_encoder
         encoder = open_text_encoder(spec.text_encoder)
         super().__init__(spec, shared, MatchingDecoder(spec.settings, spec.shape.feature_width, encoder.width))
-        self.text_encoder = encoder
+        self.text_encoder, self._question_words = encoder, frozenset(spec.question_words)
         self.embedding.requires_grad_(False)
         self.register_buffer("answer_vectors", torch.zeros(len(spec.answers), encoder.width))
 
@@ -79,4 +79,6 @@ class MatchingAnswerer(Answerer):
         return (logits + (0.5 + self.evidence_gate(question)) * evidence[:, self.answer_concepts]).float()
 
     def doubts(self, question: str) -> list[str]:
-        return [] if split_words(question) else [f"{question!r:.80} holds no word, so its answer is a guess."]
+        if self._question_words.intersection(split_words(question.casefold())):
+            return []
+        return [f"This model was trained on no word of the question {question!r:.80}, so its answer is a guess."]
