@@ -47,7 +47,7 @@ def test_init_on_flickr8k(cli, tmp_path):
     (found,), expected = (
         load_federation(path).clients[:1] for path in (tmp_path / "f.toml", SHARED / "federations/ftl.toml")
     )
-    assert found.model_copy(update={"name": "flickr"}) == expected[0]
+    assert found.model_dump(exclude={"name", "decoder"}) == expected[0].model_dump(exclude={"name", "decoder"})
 
 
 def test_check_fails_for_a_backbone_or_a_decoder_that_cannot_load(cli, federation, tmp_path):

@@ -11,6 +11,7 @@ import pytest
 
 import fedaim
 from fedaim import FedaimError
+from fedaim.data.demo import write_demo
 from fedaim.storage.run_folder import RunFolder
 from tests.support import TINY, as_flags, scores_and_models, server_weights
 
@@ -18,9 +19,10 @@ from tests.support import TINY, as_flags, scores_and_models, server_weights
 STATEFUL = {**TINY, "rounds": 2, "strategy.name": "fedavgm", "strategy.precision": "int8", "clients.*.limit": 8}
 
 
-def test_stopped_after_any_write_a_run_ends_exactly_as_if_it_never_was(federation, monkeypatch, tmp_path):
+def test_stopped_after_any_write_a_run_ends_exactly_as_if_it_never_was(monkeypatch, tmp_path):
     """Files change only by rename, so the states between renames are all that a kill can leave behind."""
     monkeypatch.setenv("PATH", "")  # no Java: its start-up would take most of the time
+    federation = write_demo(tmp_path / "data", {"a": "captioning", "b": "vqa"}, scene_count=10)
     whole, replace, stops = tmp_path / "whole", Path.replace, []
 
     def replace_and_snapshot(draft, target):

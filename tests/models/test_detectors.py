@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -65,7 +66,10 @@ def test_faster_rcnn_gives_torchvisions_own_detections(tmp_path):
     assert regions[:, LABEL].tolist() == found["labels"].tolist()
 
 
-def test_a_federation_on_regions_reports_boxes_and_its_models_open(cli, detr, federation, tmp_path):
+def test_a_federation_on_regions_reports_boxes_and_its_models_open(cli, detr, federation, tmp_path, tmp_path_factory):
+    federation = shutil.copytree(federation.parent, tmp_path_factory.mktemp("circles") / "data") / federation.name
+    for path in federation.parent.glob("site-a/captions_*.json"):  # as the detector sees them
+        path.write_text(re.sub("square|triangle", "circle", path.read_text()))
     decoders = {
         "clients.site-a.decoder": "nbt",
         "clients.site-b.decoder": "transformer",

@@ -148,7 +148,8 @@ def test_a_carried_folder_gives_the_same_key_and_features_with_no_network_or_cac
 
 
 def test_one_command_prepares_what_a_site_with_no_internet_needs(cli, cut_off, federation, tmp_path, monkeypatch):
-    kit, flags = tmp_path / "kits/sites/site-a", as_flags({"features.backbone": NAME})
+    kit = tmp_path / "kits/sites/site-a"
+    flags = as_flags({"features.backbone": NAME, "features.text_encoder": "spelling"})
     assert cli("provision", federation, "--address", "127.0.0.1:1", "--out", tmp_path / "kits", *flags).code == 0
     assert "FEDAIM_MODELS" in cli("fetch-models", kit, "--out", tmp_path / "models").out
     assert "no pretrained model" in cli("fetch-models", federation, "--out", tmp_path / "none").out

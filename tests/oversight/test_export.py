@@ -8,6 +8,7 @@ from huggingface_hub import ModelCard, constants
 import fedaim
 from fedaim.data.demo import write_demo
 from tests.models.test_backbones import save_backbone
+from tests.models.test_public_decoders import save_text_encoder
 from tests.support import TINY
 
 COMMIT = "c" * 40
@@ -24,6 +25,7 @@ def test_an_exported_model_answers_with_its_run_its_backbone_and_the_caches_gone
     monkeypatch.setenv("FEDAIM_CACHE", str(home / "cache"))
     file = write_demo(tmp_path / "data", {"my_clinic": "vqa"}, scene_count=20)
     settings = {"topology": "hfl", "features.backbone": f"lab/eyes@{COMMIT}" if place == "hub" else str(eyes)}
+    settings["features.text_encoder"] = str(save_text_encoder(home / "reader"))
     scores = fedaim.run(file, home / "run", overrides={**TINY, "rounds": 1, **settings})["my_clinic"]
     model, asked = home / "run/clients/my_clinic", ([file.parent / "my_clinic/images/scene_0003.png"], ["Is it red?"])
     expected = fedaim.load_model(model).ask_all(*asked)
