@@ -46,6 +46,7 @@ def train_federated(
     defaults: Sequence[str] = (),
     origin: Origin | None = None,
     alone_in: Path | None = None,
+    show_notes: bool = True,
 ) -> list[ClientResult]:
     """Start, resume, or only read the results of a run that has finished.
 
@@ -62,7 +63,8 @@ def train_federated(
             grid = LocalGrid({site.member.name: build_client_app(site, _raise) for site in sites})
             grid.serve(build_server_app(agreement, grid.nodes, folder.server))
         results = [ClientResult.load(path) for path in paths]
-        log_notes(results)
+        if show_notes:
+            log_notes(results)
         write_run_report(folder, agreement, results, find_overlaps(datasets))
     return results
 
@@ -70,8 +72,9 @@ def train_federated(
 def _train_alone(site: Site, folder: RunFolder) -> RunFolder:
     name = site.member.name
     if not folder.result(name).exists():
-        log.info("Training %s alone, to see whether it is better off so", name)
-        train_federated(derived.alone(site.agreement, site.member), {name: site.learner.dataset}, folder)
+        log.info("Training %s alone, to check that joining has done it no harm", name)
+        alone = derived.alone(site.agreement, site.member)
+        train_federated(alone, {name: site.learner.dataset}, folder, show_notes=False)
     return folder
 
 

@@ -108,13 +108,13 @@ def _on_agreed_terms(issued: Kit, folder: RunFolder, old: Path | None, accept: s
 
 def _train_alone(plan: Agreement, dataset: Dataset, folder: RunFolder, old: Path | None) -> ClientResult:
     """After `--from` it goes on from the earlier run's own comparison, so that both arms have trained as long."""
-    log.info("Training alone, for the comparison")
+    log.info("Training alone, to compare with the federated model")
     out, name = RunFolder(folder.root / "runs" / "alone"), plan.clients[0].name
     earlier = old / "runs" / "alone" if old and (old / "runs" / "alone" / "run.json").exists() else None
     origin = find_origin(out, earlier, "run", plan, [name])
     if folder.ancestors and not origin.summary:
         log.warning("The earlier run has no model trained alone, so this comparison favours the federated one.")
-    return train_federated(plan, {name: dataset}, out, origin=origin)[0]
+    return train_federated(plan, {name: dataset}, out, origin=origin, show_notes=False)[0]
 
 
 def _server_is_up(kit: Kit) -> bool:
