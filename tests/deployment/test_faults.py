@@ -88,7 +88,7 @@ def test_a_site_killed_while_it_finishes_is_waited_for_and_needs_no_server(deplo
     assert processes.exit_code("site-b") == 0, processes.all_logs()
     model = (deployment.folder / "site-b/clients/site-b/model.safetensors").read_bytes()
     deployment.start("server")
-    processes.wait_for("server", "Waiting for site-b")
+    processes.wait_for("server", "Listening", times=2)
     deployment.start("site-b")
     processes.all_succeed()
     assert (deployment.folder / "site-b/clients/site-b/model.safetensors").read_bytes() == model
