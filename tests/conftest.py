@@ -46,3 +46,10 @@ def released(tmp_path, monkeypatch):
     folder = shutil.copytree(STORED / "a137ab0", tmp_path / "released")
     monkeypatch.setenv("FEDAIM_CACHE", str(folder / "cache"))
     return folder
+
+
+@pytest.fixture
+def released_0_2(released):
+    """A copy of what release 0.2 stored. Its data is the earlier release's."""
+    (released.parent / "a137ab0").symlink_to(released)
+    return shutil.copytree(STORED / "0.2", released.parent / "0.2")

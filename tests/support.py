@@ -96,9 +96,9 @@ def plant_marker(folder, marker):
         path.write_text(text.replace("?,", f" {marker}?,{marker} "))
 
 
-def assert_ends_as_released(clients, run):
+def assert_ends_as_released(clients, run, release="a137ab0"):
     """Losses may differ in their last digits from one processor to another."""
-    expected = json.loads((STORED / "a137ab0/expected.json").read_text())[run]
+    expected = json.loads((STORED / release / "expected.json").read_text())[run]
     assert clients.keys() == expected.keys()
     for name, then in expected.items():
         assert [record["loss"] for record in clients[name]["rounds"]] == pytest.approx(then["losses"], rel=2e-3)

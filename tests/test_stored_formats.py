@@ -7,6 +7,8 @@ import sys
 import pytest
 
 import fedaim
+from fedaim.eval.assessment import Assessment
+from fedaim.storage.formats import ASSESSMENT
 from tests.support import STORED, assert_ends_as_released
 
 MODELS = sorted(
@@ -64,3 +66,31 @@ def test_a_released_model_says_the_same(cli, released, monkeypatch, path):
     sys.modules.pop("my_decoders", None)
     assert outcome.code == 0, outcome.err
     assert (out / "predictions.json").read_text() == (released / path / "predictions.json").read_text()
+
+
+def test_a_run_of_0_2_that_went_on_from_another_ends_as_it_would_have(cli, released_0_2):
+    out = released_0_2 / "half-finished"
+    fedaim.run(released_0_2 / "shared.toml", out)
+    assert_ends_as_released(json.loads((out / "metrics.json").read_text())["clients"], "half-finished", "0.2")
+    assert cli("audit", out).code == cli("status", out).code == 0
+
+
+def test_a_comparison_of_0_2_is_read_whole(cli, released_0_2):
+    out = released_0_2 / "comparison"
+    before = json.loads((out / "compare.json").read_text())["clients"]
+    assert cli("compare", released_0_2 / "shared.toml", "--out", out, "--seeds", 1, "--quick").code == 0
+    for name, now in json.loads((out / "compare.json").read_text())["clients"].items():
+        assert {key: now[key] for key in before[name]} == before[name]
+
+
+@pytest.mark.parametrize(("site", "test"), [("a", "captions_test.json"), ("d", "questions_test.csv")])
+def test_a_model_of_0_2_says_the_same(cli, released, released_0_2, monkeypatch, site, test):
+    monkeypatch.setenv("PATH", "")  # no Java
+    model, out = released_0_2 / "comparison/runs/seed-0/federated/clients" / site, released_0_2 / "out"
+    data = "--images", released / "data" / site / "images", "--test", released / "data" / site / test
+    assert cli("evaluate", model, *data, "--out", out).code == 0
+    assert (out / "predictions.json").read_text() == (model / "predictions.json").read_text()
+    if site == "d":
+        paths = (folder / "assessment.json" for folder in (released_0_2 / "evaluation", out))
+        then, now = (Assessment.model_validate(ASSESSMENT.read(path)) for path in paths)
+        assert then == now
