@@ -171,5 +171,5 @@ def test_a_network_partition(network, deploy, processes, federation):
     processes.wait_for("server", "it needs 3 sites and has 2, without site-c")
     set_cable("up")
     processes.all_succeed()
-    assert processes.log("site-c").count("Connected") > 1
+    assert processes.log("server").count("site-c has joined") > 1
     assert_as_if_nothing_happened(deployment, federation)
