@@ -18,13 +18,14 @@ from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutput
 
 from fedaim.data.dataset import load_dataset
-from fedaim.features.batches import PREDICTION_BATCH, Batches, Groups
+from fedaim.features.batches import Batches, Groups
 from fedaim.features.extraction import Features
 from fedaim.machine.devices import autocast, pick_device
 from fedaim.models.captioning.beam_search import LENGTH_PENALTY
 from fedaim.models.captioning.captioner import CAPTIONS_PER_STEP, Captioner
 from fedaim.models.captioning.transformer import LAYERS
 from fedaim.models.families import new_model
+from fedaim.models.seam import PREDICTION_BATCH
 from fedaim.models.vocabulary import END, PAD, START, UNKNOWN
 from fedaim.settings.file import load_federation
 

@@ -32,6 +32,7 @@ from fedaim.training.trainer import Trainer
 
 # The default model, with next to no training, so that what is left is the cost of federating.
 IDLE = {"meteor": False, "model.width": 192, "model.ffn": 192, "training.steps": 1, "training.batch_size": 1}
+IDLE |= {"model.predictor": False, "training.home_rounds": 0, "training.fall_back": False}
 STOCK_APP = """
 import time
 import numpy as np
@@ -72,7 +73,7 @@ def after_each_round(call: Callable[[], object]) -> Iterator[None]:
 
 def overhead(folder: Path, file: str) -> None:
     """Federated rounds take turns with the same steps in a plain loop, so both meet the same machine."""
-    overrides = {"rounds": 5, "training.validate_every": 99, "meteor": False}
+    overrides = {"rounds": 5, "training.validate_every": 99, "meteor": False, "model.predictor": False}
     federation = load_federation(Path(file), overrides)
     datasets, features = load_datasets(federation), Features(federation.features)
     sites = [Site(federation, m, datasets[m.name], features, RunFolder(folder / "plain")) for m in federation.clients]

@@ -1,8 +1,13 @@
 """What the import contract in pyproject.toml cannot say."""
 
 import ast
+import importlib
+import pkgutil
 from pathlib import Path
 
+import pytest
+
+import benchmarks
 import fedaim
 from fedaim.models import catalog
 
@@ -26,3 +31,8 @@ def test_nothing_outside_models_imports_more_than_the_seam():
     imports = [node for _, node in nodes_outside_models() if isinstance(node, ast.ImportFrom)]
     names = {f"{node.module}.{alias.name}" for node in imports for alias in node.names}
     assert {name.split(".")[2] for name in names if name.startswith("fedaim.models.")} == SEAM
+
+
+@pytest.mark.parametrize("name", [module.name for module in pkgutil.iter_modules(benchmarks.__path__)])
+def test_every_benchmark_can_be_imported(name):
+    assert importlib.import_module(f"benchmarks.{name}").__doc__
