@@ -41,7 +41,7 @@ class TextEncoder:
         if new:
             with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
                 self._remembered.update(zip(new, self._compute(new).half(), strict=True))
-        return torch.stack([self._remembered[text] for text in texts]).float()
+        return torch.stack([self._remembered[text].float() for text in texts])
 
     def _compute(self, texts: Sequence[str]) -> Tensor:
         return spelling.spelling_vectors(texts)
