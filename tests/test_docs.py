@@ -1,6 +1,8 @@
 """The manual's links lead somewhere, and it leaves out no command or setting."""
 
 import re
+import shlex
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -8,6 +10,7 @@ import typer
 
 from fedaim.cli.main import app
 from fedaim.settings import schema
+from fedaim.settings.file import load_agreement, parse_overrides
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -42,3 +45,14 @@ def test_every_setting_is_listed():
     tables = [table for name, table in vars(schema).items() if name.endswith("Settings")]
     keys, listed = {key for table in tables for key in table.model_fields}, prose(ROOT / "docs/settings.md")
     assert keys and [key for key in keys if not re.search(f"[`.]{key}`", listed)] == []
+
+
+@pytest.mark.parametrize(
+    "line", re.findall(r"fedaim ((?:run|compare) [^`\n]+)", (ROOT / "docs/results.md").read_text())
+)
+def test_every_command_behind_a_result_has_its_file_flags_and_settings(line):
+    name, file, *rest = shlex.split(line)
+    flags = {flag for parameter in typer.main.get_command(app).commands[name].params for flag in parameter.opts}
+    assert {"--out"} <= {word for word in rest if word.startswith("--")} <= flags
+    overrides = parse_overrides([value for flag, value in pairwise(rest) if flag == "--set"])
+    assert load_agreement(ROOT / file, overrides).clients
