@@ -4,6 +4,7 @@ import shutil
 import signal
 import socket
 import stat
+from importlib.util import find_spec
 
 import pytest
 
@@ -16,7 +17,8 @@ def assert_the_server_counted_what_the_sites_logged(cli, deployment):
     for site in SITES:
         logged = cli("audit", deployment.folder / site, "--json").json["sites"][site]
         assert counted[site]["counted_by_server"] == {"messages": logged["messages"], "bytes": logged["bytes"]}
-        assert next(item["bytes"] for item in logged["items"] if item["name"] == "Blinded hashes of images") > 0
+        hashes = sum(item["bytes"] for item in logged["items"] if item["name"] == "Blinded hashes of images")
+        assert (hashes > 0) == bool(find_spec("private_set_intersection"))
 
 
 def test_a_deployed_run_equals_the_run_in_one_process(cli, deploy, processes, finished_run):
