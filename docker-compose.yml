@@ -47,7 +47,9 @@ services:
       provision:
         condition: service_completed_successfully
     healthcheck:
-      test: [CMD, python, -c, "import socket; socket.create_connection(('127.0.0.1', ${FEDAIM_PORT:-9443}), 3)"]
+      test:
+        - CMD-SHELL
+        - python -c "import socket; socket.create_connection(('127.0.0.1', ${FEDAIM_PORT:-9443}), 3)"
       interval: 5s
       start_period: 1m
     volumes:
