@@ -29,6 +29,8 @@ TINY = {
     "training.home_rounds": 0,
     "training.fall_back": False,
 }
+# Beside any backbone but "pixels", the default text encoder is a download.
+NO_DOWNLOAD = {"features.text_encoder": "spelling"}
 
 
 def as_flags(overrides):

@@ -2,7 +2,7 @@ import json
 import shutil
 
 from fedaim.settings.file import load_federation
-from tests.support import SHARED, needs_real_data, write_images
+from tests.support import NO_DOWNLOAD, SHARED, as_flags, needs_real_data, write_images
 
 
 def test_check_counts_everything_without_training(cli, federation):
@@ -53,5 +53,6 @@ def test_init_on_flickr8k(cli, tmp_path):
 def test_check_fails_for_a_backbone_or_a_decoder_that_cannot_load(cli, federation, tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "vit"}')
     (tmp_path / "model.safetensors").write_bytes(b"cut short")
-    assert str(tmp_path) in cli("data", "check", federation, "--set", f"features.backbone={tmp_path}").error
+    flags = as_flags({**NO_DOWNLOAD, "features.backbone": str(tmp_path)})
+    assert str(tmp_path) in cli("data", "check", federation, *flags).error
     assert "no_such" in cli("data", "check", federation, "--set", "clients.site-a.decoder=no_such:Decoder").error

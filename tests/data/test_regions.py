@@ -15,7 +15,7 @@ from fedaim.features import bottom_up
 from fedaim.features.cache import FeatureStore
 from fedaim.features.regions import BOX, CONFIDENCE
 from fedaim.settings.data import DataSettings
-from tests.support import TINY, as_flags, write_images
+from tests.support import NO_DOWNLOAD, TINY, as_flags, write_images
 
 
 def cells(image_id, count=3, size=5, **changes):
@@ -88,7 +88,7 @@ def test_a_bad_row_is_named(imported, monkeypatch, row, message):
 
 
 def test_a_federation_trains_on_imported_regions(cli, federation, tmp_path):
-    overrides = {**TINY, "rounds": 1, "features.backbone": "imported:mine"}
+    overrides = {**TINY, "rounds": 1, **NO_DOWNLOAD, "features.backbone": "imported:mine"}
     assert "import-regions" in cli("run", federation, "--out", tmp_path / "run", *as_flags(overrides)).error
     (tmp_path / "all.tsv").write_text("\n".join("\t".join(cells(i, 1 + i)) for i in range(30)))
     for images in federation.parent.glob("*/images"):
@@ -122,5 +122,5 @@ def test_true_boxes_reach_their_training_images(federation, tmp_path):
 
 
 def test_mamba_nd_is_refused_on_imported_regions(cli, federation):
-    flags = as_flags({"features.backbone": "imported:mine", "model.encoder": "mamba-nd"})
+    flags = as_flags({**NO_DOWNLOAD, "features.backbone": "imported:mine", "model.encoder": "mamba-nd"})
     assert "Mamba-ND scans the rows and columns of a grid" in cli("data", "check", federation, *flags).error

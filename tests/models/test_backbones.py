@@ -16,7 +16,7 @@ from fedaim.features.backbones import open_backbone
 from fedaim.features.extraction import Features
 from fedaim.server.coordinator import Coordinator
 from fedaim.settings.model import FeatureSettings
-from tests.support import TINY
+from tests.support import NO_DOWNLOAD, TINY
 
 TOWER = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 VISION = {**TOWER, "image_size": 48, "patch_size": 8}
@@ -83,7 +83,9 @@ def test_settings_that_cannot_work_are_named(tmp_path):
 
 def test_a_zero_shot_run_shares_no_detector_and_its_model_predicts_from_files(federation, tmp_path):
     save_backbone(tmp_path / "siglip", "siglip")
-    fedaim.run(federation, tmp_path / "run", overrides={**TINY, "features.backbone": str(tmp_path / "siglip")})
+    fedaim.run(
+        federation, tmp_path / "run", overrides={**TINY, **NO_DOWNLOAD, "features.backbone": str(tmp_path / "siglip")}
+    )
     assert "detector" not in (tmp_path / "run/audit/site-a.jsonl").read_text()
     saved = json.loads((tmp_path / "run/clients/site-a/predictions.json").read_text())
     images = [federation.parent / f"site-a/images/scene_{row['image_id']:04}.png" for row in saved]
@@ -91,7 +93,7 @@ def test_a_zero_shot_run_shares_no_detector_and_its_model_predicts_from_files(fe
 
 
 def test_a_run_does_not_resume_on_a_folder_whose_weights_have_changed(federation, tmp_path, monkeypatch):
-    overrides = {**TINY, "features.backbone": save_backbone(tmp_path / "eyes", "siglip").backbone}
+    overrides = {**TINY, **NO_DOWNLOAD, "features.backbone": save_backbone(tmp_path / "eyes", "siglip").backbone}
     one_round = Coordinator._round
 
     def stop_at_the_second(coordinator, number):

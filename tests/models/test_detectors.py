@@ -15,7 +15,7 @@ from fedaim import FedaimError
 from fedaim.features.backbones import open_backbone
 from fedaim.features.regions import BOX, CONFIDENCE, LABEL
 from fedaim.settings.model import FeatureSettings
-from tests.support import TINY, as_flags
+from tests.support import NO_DOWNLOAD, TINY, as_flags
 
 IMAGE = Image.effect_noise((90, 60), 60).convert("RGB")
 
@@ -91,7 +91,7 @@ def test_settings_that_need_a_detector_or_a_grid(cli, detr, federation, tmp_path
     flags = as_flags({**TINY, "clients.site-a.decoder": "nbt"})
     assert "Set it to a detector" in cli("run", federation, "--out", tmp_path / "run", *flags).error
     assert not (tmp_path / "run").exists()
-    flags = as_flags({**TINY, "model.encoder": "mamba-nd", "features.backbone": str(detr)})
+    flags = as_flags({**TINY, **NO_DOWNLOAD, "model.encoder": "mamba-nd", "features.backbone": str(detr)})
     assert "Mamba-ND scans the rows and columns" in cli("run", federation, "--out", tmp_path / "run", *flags).error
     with pytest.raises(FedaimError, match="regions, not a grid"):
         open_backbone(FeatureSettings(backbone=str(detr), grid=8))

@@ -20,7 +20,7 @@ from fedaim.features.pretrained import Pretrained
 from fedaim.settings.model import FeatureSettings
 from tests.models.test_backbones import IMAGES, save_backbone
 from tests.proxy import name_proxy, running_proxy
-from tests.support import TINY, as_flags
+from tests.support import NO_DOWNLOAD, TINY, as_flags
 
 NAME, OLD, NEW = "lab/eyes", "a" * 40, "b" * 40
 
@@ -149,7 +149,7 @@ def test_a_carried_folder_gives_the_same_key_and_features_with_no_network_or_cac
 
 def test_one_command_prepares_what_a_site_with_no_internet_needs(cli, cut_off, federation, tmp_path, monkeypatch):
     kit = tmp_path / "kits/sites/site-a"
-    flags = as_flags({"features.backbone": NAME, "features.text_encoder": "spelling"})
+    flags = as_flags({"features.backbone": NAME, **NO_DOWNLOAD})
     assert cli("provision", federation, "--address", "127.0.0.1:1", "--out", tmp_path / "kits", *flags).code == 0
     assert "FEDAIM_MODELS" in cli("fetch-models", kit, "--out", tmp_path / "models").out
     assert "no pretrained model" in cli("fetch-models", federation, "--out", tmp_path / "none").out
