@@ -13,7 +13,7 @@ from fedaim.eval.comparison import Comparison, by_metric
 from fedaim.eval.report import write_comparisons, write_page
 from fedaim.eval.results import ClientResult
 from fedaim.launch.elsewhere import on_test_sets
-from fedaim.launch.embedded import identity, train_federated
+from fedaim.launch.embedded import identity, log_notes, train_federated
 from fedaim.launch.pooled import train_pooled
 from fedaim.launch.resuming import as_begun, defaults_in, histories_in
 from fedaim.launch.workers import side_by_side
@@ -40,7 +40,10 @@ class Job:
 
     def __call__(self) -> list[ClientResult]:
         if self.arm != "pooled":
-            return train_federated(self.plan, self.datasets, self.folder, alone_in=self.folder.root.with_name("alone"))
+            alone_in = self.folder.root.with_name("alone")
+            results = train_federated(self.plan, self.datasets, self.folder, alone_in=alone_in)
+            log_notes(results)
+            return results
         with self.folder.claim(identity("pooled", self.plan, self.datasets)):
             if self.is_finished:
                 return [ClientResult.load(self.folder.result(member.name)) for member in self.plan.clients]

@@ -31,7 +31,9 @@ def run_federation(federation: Federation, out: Path, old: Path | None = None) -
     folder.check({"kind": "run", "settings": terms(federation)})
     origin = find_origin(folder, old, "run", federation, [client.name for client in federation.clients])
     datasets = load_datasets(federation, origin.histories(folder))
-    return train_federated(federation.agreement(), datasets, folder, defaults, origin)
+    results = train_federated(federation.agreement(), datasets, folder, defaults, origin)
+    log_notes(results)
+    return results
 
 
 def identity(kind: str, agreement: Agreement, datasets: Mapping[str, Dataset]) -> dict[str, Any]:
@@ -46,7 +48,6 @@ def train_federated(
     defaults: Sequence[str] = (),
     origin: Origin | None = None,
     alone_in: Path | None = None,
-    show_notes: bool = True,
 ) -> list[ClientResult]:
     """Start, resume, or only read the results of a run that has finished.
 
@@ -63,8 +64,6 @@ def train_federated(
             grid = LocalGrid({site.member.name: build_client_app(site, _raise) for site in sites})
             grid.serve(build_server_app(agreement, grid.nodes, folder.server))
         results = [ClientResult.load(path) for path in paths]
-        if show_notes:
-            log_notes(results)
         write_run_report(folder, agreement, results, find_overlaps(datasets))
     return results
 
@@ -73,8 +72,7 @@ def _train_alone(site: Site, folder: RunFolder) -> RunFolder:
     name = site.member.name
     if not folder.result(name).exists():
         log.info("Training %s alone, to check that joining has done it no harm", name)
-        alone = derived.alone(site.agreement, site.member)
-        train_federated(alone, {name: site.learner.dataset}, folder, show_notes=False)
+        train_federated(derived.alone(site.agreement, site.member), {name: site.learner.dataset}, folder)
     return folder
 
 

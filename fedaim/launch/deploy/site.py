@@ -114,7 +114,7 @@ def _train_alone(plan: Agreement, dataset: Dataset, folder: RunFolder, old: Path
     origin = find_origin(out, earlier, "run", plan, [name])
     if folder.ancestors and not origin.summary:
         log.warning("The earlier run has no model trained alone, so this comparison favours the federated one.")
-    return train_federated(plan, {name: dataset}, out, origin=origin, show_notes=False)[0]
+    return train_federated(plan, {name: dataset}, out, origin=origin)[0]
 
 
 def _server_is_up(kit: Kit) -> bool:
