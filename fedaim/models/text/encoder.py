@@ -38,10 +38,10 @@ class TextEncoder:
         if len(self._remembered) > REMEMBERED_TEXTS:
             self._remembered.clear()
         new = [text for text in dict.fromkeys(texts) if text not in self._remembered]
-        if new:
-            with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
+        with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
+            if new:
                 self._remembered.update(zip(new, self._compute(new).half(), strict=True))
-        return torch.stack([self._remembered[text].float() for text in texts])
+            return torch.stack([self._remembered[text] for text in texts]).float()
 
     def _compute(self, texts: Sequence[str]) -> Tensor:
         return spelling.spelling_vectors(texts)
