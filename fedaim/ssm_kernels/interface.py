@@ -52,7 +52,7 @@ def selective_scan_fn(
         groups = math.lcm(B.shape[1], C.shape[1])
         B, C = (matrix.repeat_interleave(groups // matrix.shape[1], dim=1) for matrix in (B, C))
     given = [tensor for tensor in (u, delta, A, B, C, D, z, delta_bias) if tensor is not None]
-    if _has_kernel(u.device) and all(tensor.dtype != torch.float64 for tensor in given):
+    if has_kernel(u.device) and all(tensor.dtype != torch.float64 for tensor in given):
         needs_backward = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in given)
         y, state, _ = operators.scan(
             u, delta, A, B, C, D, z, delta_bias, delta_softplus, sizes, axis, reverse, needs_backward
@@ -63,7 +63,7 @@ def selective_scan_fn(
     return (y, state) if return_last_state else y
 
 
-def _has_kernel(device: torch.device) -> bool:
+def has_kernel(device: torch.device) -> bool:
     if device.type == "cuda" and _TRITON_LACKS and not torch.compiler.is_compiling():
         warnings.warn(f"The scan runs as a plain loop, many times slower. Install {_TRITON_LACKS}.", stacklevel=1)
     return device.type == "cpu" or (device.type == "cuda" and not _TRITON_LACKS)

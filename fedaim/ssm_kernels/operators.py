@@ -10,11 +10,11 @@ from torch import Tensor
 from fedaim.ssm_kernels.arguments import Gradients, Inputs
 from fedaim.ssm_kernels.order import cached_scan_order
 
-# Each has forward, backward, and blocks: the steps of a chunk and the channels of a tile.
+# Each has forward, backward, convolve, convolve_backward, and blocks: the steps of a chunk and the channels of a tile.
 BACK_ENDS = {"cpu": "fedaim.ssm_kernels.cpu.launch", "cuda": "fedaim.ssm_kernels.triton_scan.launch"}
 
 
-def _back_end(u: Tensor) -> Any:
+def back_end_for(u: Tensor) -> Any:
     return import_module(BACK_ENDS[u.device.type])
 
 
@@ -35,7 +35,7 @@ def _inputs(tensors: Sequence[Any], softplus: bool, grid: Sequence[int], axis: i
 
 
 def _outputs(u: Tensor, A: Tensor, needs_backward: bool) -> tuple[Tensor, Tensor, Tensor]:
-    chunk, _ = _back_end(u).blocks(u.shape[0], *A.shape)
+    chunk, _ = back_end_for(u).blocks(u.shape[0], *A.shape)
     chunks = (u.shape[2] + chunk - 1) // chunk if needs_backward else 0
     last = u.new_empty(u.shape[0], *A.shape, dtype=torch.float32)
     return _like(u), last, last.new_empty(u.shape[0], chunks, A.shape[1], A.shape[0])
@@ -59,7 +59,7 @@ def scan(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The output, the last state, and the state at the start of each chunk, to recompute the rest from."""
     outputs = _outputs(u, A, needs_backward)
-    _back_end(u).forward(_inputs((u, delta, A, B, C, D, z, delta_bias), softplus, grid, axis, reverse), *outputs)
+    back_end_for(u).forward(_inputs((u, delta, A, B, C, D, z, delta_bias), softplus, grid, axis, reverse), *outputs)
     return outputs
 
 
@@ -81,7 +81,7 @@ def scan_backward(
 ) -> list[Tensor]:
     """A gradient for each of the eight `tensors` that is not None."""
     x = _inputs(tensors, softplus, grid, axis, reverse)
-    back_end = _back_end(x.u)
+    back_end = back_end_for(x.u)
     (batch, groups, state, length), channels = x.B.shape, len(x.A)
     tiles = -(-channels // groups // back_end.blocks(batch, channels, state)[1])
     dB, dC = (x.A.new_empty(batch, groups * tiles, state, length) for _ in range(2))

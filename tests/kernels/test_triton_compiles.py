@@ -12,7 +12,7 @@ def test_both_kernels_compile_for_real_gpus(target):
     environment = {**os.environ, "TRITON_INTERPRET": "0"}
     script = Path(__file__).with_name("compile_triton.py")
     sizes = subprocess.check_output([sys.executable, script, *target], env=environment).split()
-    assert len(sizes) == 2 and all(int(size) > 0 for size in sizes)
+    assert len(sizes) == 4 and all(int(size) > 0 for size in sizes)
 
 
 @pytest.mark.faults

@@ -121,6 +121,6 @@ def test_without_a_c_compiler_the_scan_says_so_and_takes_the_plain_loop(tmp_path
     monkeypatch.delenv("CC", raising=False)
     monkeypatch.setattr(interface, "_TRITON_LACKS", what_triton_lacks())
     with pytest.warns(UserWarning, match="Install a C compiler"):
-        assert not interface._has_kernel(torch.device("cuda"))
+        assert not interface.has_kernel(torch.device("cuda"))
     with warnings.catch_warnings(action="error"):
-        assert interface._has_kernel(torch.device("cpu"))
+        assert interface.has_kernel(torch.device("cpu"))

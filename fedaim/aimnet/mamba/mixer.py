@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from fedaim.settings.scan_orders import Direction
 from fedaim.ssm_kernels import selective_scan_fn
+from fedaim.ssm_kernels.convolution import convolve
 
 SMALLEST_STEP, LARGEST_STEP = 1e-3, 1e-1
 
@@ -40,8 +41,9 @@ class Mixer(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         """(B, *grid, width) > the same"""
         grid, scans = tokens.shape[1:-1], len(self.directions)
-        x, z = self.in_proj(tokens).chunk(2, dim=-1)
-        x, z = F.silu(self._convolve(x)).flatten(1, -2), z.flatten(1, -2)  # (B, length, inner)
+        # Two products, since the gradients of one's halves would have to be copied together.
+        x, z = (F.linear(tokens.flatten(1, -2), half) for half in self.in_proj.weight.chunk(2))  # (B, length, inner)
+        x = convolve(x, self.conv1d.weight[:, 0], cast(Tensor, self.conv1d.bias), grid, *self.directions[0])
         xs, zs = (t.chunk(scans, dim=-1) if self.split else [t] * scans for t in (x, z))
         shared_out = (self.dt_proj.weight, self.dt_proj.bias, -self.A_log.float().exp(), self.D)
         parameters = zip(*(parameter.chunk(scans) for parameter in shared_out), strict=True)
@@ -57,15 +59,3 @@ class Mixer(nn.Module):
             outputs.append(cast(Tensor, y).mT)
         joined = torch.cat(outputs, dim=-1) if self.split else sum(outputs[1:], outputs[0])
         return self.out_proj(joined).view(tokens.shape)
-
-    def _convolve(self, x: Tensor) -> Tensor:
-        """Causal along the first direction. As shifted sums, so that channels stay last."""
-        axis, reverse = self.directions[0]
-        lined_up = x.movedim(axis - 1, -2)
-        taps, line = self.conv1d.weight[:, 0].T.to(x.dtype), lined_up.flatten(1, -2)
-        reach, length = len(taps) - 1, line.shape[1]
-        padded = F.pad(line, (0, 0, 0, reach) if reverse else (0, 0, reach, 0))
-        out = cast(Tensor, self.conv1d.bias).to(x.dtype)
-        for shift, tap in enumerate(taps.flip(0) if reverse else taps):
-            out = out.addcmul(padded[:, shift : shift + length], tap)
-        return out.view(lined_up.shape).movedim(-2, axis - 1)

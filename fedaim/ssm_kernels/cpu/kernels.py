@@ -1,8 +1,8 @@
-"""The fused forward and backward kernels.
+"""The fused forward and backward kernels of the scan.
 
-A task is one sample and up to TILE channels. It walks the sequence in chunks; within a chunk it takes eight
-channels at a time, and runs the recurrence of two states at a time in registers. Tasks share nothing and do
-not depend on the number of threads, so every run gives the same bits.
+A task is one sample and up to TILE channels. It walks the sequence in chunks. Within a chunk it brings in 16 channels
+at a time, and runs each one's recurrence. Tasks share nothing and do not depend on the number of threads, so every run
+gives the same bits.
 """
 
 from typing import Any, NamedTuple
@@ -10,311 +10,269 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit, prange
 
-from fedaim.ssm_kernels.cpu.maths import (
-    LOG2_E,
-    SAFE_EXPONENT,
-    Vector,
-    exp2,
-    exp2_of_product,
-    inlined,
-    sigmoid,
-    softplus,
-)
-from fedaim.ssm_kernels.cpu.simd import FLOAT32, LANES, WIDE, absolute, all_below, fma, if_negative, load_one, splat
+from fedaim.ssm_kernels.cpu.maths import inlined, sigmoid, softplus
+from fedaim.ssm_kernels.cpu.recurrence import (
+    AHEAD,
+    BLOCK,
+    BS,
+    BY_STATE,
+    CS,
+    D_BIAS,
+    D_BS,
+    D_CS,
+    D_DRIVE,
+    D_DT,
+    D_OUT,
+    D_RATES,
+    D_SKIP,
+    DRIVE,
+    DT,
+    GATE,
+    OUT,
+    RATES,
+    SLOPE,
+    SPARE,
+    START,
+    STATE,
+    Place,
+    X,
+    advance,
+    go_back,
+)  # fmt: skip
+from fedaim.ssm_kernels.cpu.simd import FLOAT32, LANES, WIDE, fma, splat, store_one
 from fedaim.ssm_kernels.cpu.tiles import (
+    BY_LANE,
+    BY_STEP,
+    CHUNK,
+    ROW_BYTES,
     VECTOR_BYTES,
     clear,
     compiled,
     gather,
     get,
     get_wide,
-    lane_sums,
+    list_lines,
+    number,
     put,
     scatter,
     view,
-)
+)  # fmt: skip
 
-CHUNK, TILE = 64, 64
-VECTORS = TILE // LANES
+TILE = CHUNK  # so that one size of buffer serves for steps and for channels
+ROW_VECTORS = CHUNK // LANES
+LIST_BYTES = CHUNK // 2 * 8  # an address for each four steps, forwards and back
 # Rows of the table of tensors. Each is (address, kind, four strides); an absent tensor has address 0.
-U, DELTA, Z, B, C, A, D, BIAS, STARTS, Y, LAST, DU, DDELTA, DZ, DB, DC, DA, DD, DBIAS = range(19)
-ROW = (CHUNK + 5) * VECTOR_BYTES  # staggered, so that no two rows in use share low address bits
-
-# A worker's scratch memory, as offsets in bytes. First, rows with a vector for each step of a chunk...
-X, RAW, DT, DRIVE, GATE, OUT, D_OUT, D_DT, D_DRIVE, DECAY_0, DECAY_1, H_0, H_1 = range(0, 13 * ROW, ROW)
-# ...then a vector for each eight channels of the tile...
-SKIP, STEP_BIAS, D_SKIP, D_BIAS, BY_STATE = (13 * ROW + i * VECTORS * VECTOR_BYTES for i in range(5))
+U, DELTA, Z, Y, DU, DDELTA, DZ, B, C, A, D, BIAS, STARTS, LAST, DB, DC, DA, DD, DBIAS = range(19)
 
 
-class ByState(NamedTuple):
-    """...and last, what grows with the number of states. That is padded to whole vectors, with zeros."""
-
-    B: int  # a row for each eight states, as is C
-    C: int
-    dB: int  # a row for each state, still to be summed over its lanes, as is dC
-    dC: int
-    rates: int  # a vector for each eight channels and each state, as are the next two
-    state: int  # its gradient, on the way back
-    d_rates: int
-    start: int  # a vector for each state
-    end: int
-
-
-@inlined
-def _padded(states: int) -> int:
-    return -(-states // LANES) * LANES
-
-
-def _by_state(start: int, padded: int) -> ByState:
-    matrix, sums, tile = padded // LANES * ROW, padded * ROW, VECTORS * padded * VECTOR_BYTES
-    dB = start + 2 * matrix
-    rates = dB + 2 * sums
-    last = rates + 3 * tile
-    return ByState(start, start + matrix, dB, dB + sums, rates, rates + tile, rates + 2 * tile, last, last + tile)
-
-
-_locate_by_state = inlined(_by_state)
+class Task(NamedTuple):
+    sample: int
+    group: int
+    tile: int  # among all groups
+    first: int  # channel
+    channels: int
+    states: int
+    m: int  # the worker's scratch memory
 
 
 def scratch_bytes(states: int) -> int:
-    return _by_state(BY_STATE, -(-states // LANES) * LANES).end
+    return BY_STATE + -(-states // LANES) * BLOCK
 
 
 @inlined
-def _locate(task: int, sizes: Any) -> tuple[int, int, int, int, int]:
-    """A task's sample, group, tile among all groups, first channel and number of channels."""
-    _, channels, groups, _ = sizes
-    per_group = channels // groups
-    tiles = -(-per_group // TILE)
-    sample, tile = divmod(task, groups * tiles)
-    group, start = tile // tiles, tile % tiles * TILE
-    return sample, group, tile, group * per_group + start, min(TILE, per_group - start)
+def _block(task: Task, state: int) -> int:
+    return task.m + BY_STATE + state // LANES * BLOCK
 
 
 @compiled
-def _per_channel(
-    tensor: Any, sample: int, first: int, count: int, indices: Any, buffer: int, slots: int, out: bool
-) -> None:
-    """Copy between (.., channels, k) and a buffer with `slots` vectors for each eight channels."""
-    for start in range(0, count, LANES):
-        source, lanes = view(tensor, sample, 0, first + start), min(LANES, count - start)
-        place = buffer + start // LANES * slots * VECTOR_BYTES
-        if out:
-            scatter(source, lanes, indices, place)
+def _states_in(x: Any, row: int, second: int, positions: Any, task: Task, buffer: int) -> None:
+    """From a tensor whose lanes are states, to `buffer` in each block."""
+    for n in range(0, task.states, LANES):
+        source, lanes = view(x, row, task.sample, second, n), min(LANES, task.states - n)
+        gather(source, lanes, positions, _block(task, n) + buffer, BY_STEP, task.m + SPARE)
+
+
+@compiled
+def _states_out(x: Any, row: int, second: int, positions: Any, task: Task, buffer: int) -> None:
+    for n in range(0, task.states, LANES):
+        target, lanes = view(x, row, task.sample, second, n), min(LANES, task.states - n)
+        scatter(target, lanes, positions, _block(task, n) + buffer, BY_STEP, task.m + SPARE)
+
+
+@inlined
+def _clear_states(task: Task, buffer: int) -> None:
+    for n in range(0, task.states, LANES):
+        clear(_block(task, n) + buffer, CHUNK)
+
+
+@compiled
+def _channels(x: Any, row: int, start: int, positions: Any, task: Task, buffer: int, is_out: bool) -> None:
+    """Moves the tile's 16 channels from `start` on."""
+    if x[row, 0]:
+        matrix, lanes = view(x, row, task.sample, 0, task.first + start), min(LANES, task.channels - start)
+        if is_out:
+            scatter(matrix, lanes, positions, task.m + buffer, BY_LANE, task.m + SPARE)
         else:
-            gather(source, lanes, indices, place)
+            gather(matrix, lanes, positions, task.m + buffer, BY_LANE, task.m + SPARE)
 
 
 @compiled
-def _start_task(x: Any, first: int, count: int, indices: Any, m: int, s: ByState) -> None:
-    slots = _padded(len(indices))
-    _per_channel(x[A], 0, first, count, indices, s.rates, slots, False)
-    _per_channel(x[D], 0, first, count, indices[:1], m + SKIP, 1, False)
-    _per_channel(x[BIAS], 0, first, count, indices[:1], m + STEP_BIAS, 1, False)
-    clear(s.state, 2 * VECTORS * slots)
-    clear(m + D_SKIP, 2 * VECTORS)
+def _look_ahead(x: Any, start: int, positions: Any, following: Any, task: Task) -> None:
+    """Lists what the next 16 channels need: too many short streams for the processor to foresee."""
+    start += LANES
+    if start >= task.channels:
+        start, positions = 0, following
+    for row in range(DZ + 1):
+        if x[row, 0] and len(positions):
+            matrix = view(x, row, task.sample, 0, task.first + start)
+            list_lines(matrix, positions, task.m + AHEAD + row * ROW_VECTORS * 8, LIST_BYTES)
+
+
+@inlined
+def _bring_in(x: Any, start: int, positions: Any, task: Task, use_softplus: bool, is_backward: bool) -> None:
+    """Steps past the end get a length of zero, and so leave the state as it is."""
+    for tensor, buffer in ((U, X), (DELTA, SLOPE), (Z, GATE)):
+        _channels(x, tensor, start, positions, task, buffer, False)
+    for lane in range(min(LANES, task.channels - start)):
+        row, channel = task.m + lane * ROW_BYTES, task.first + start + lane
+        skip, bias = number(x[D, 0], channel), number(x[BIAS, 0], channel)
+        for i in range(0, -(-len(positions) // LANES), WIDE):
+            dt = get_wide(row + SLOPE, i) + bias
+            if use_softplus:
+                dt, slope = softplus(dt)
+                if is_backward:
+                    put(row + SLOPE, i, slope)
+            put(row + DT, i, dt)
+            put(row + DRIVE, i, dt * get_wide(row + X, i))
+            put(row + OUT, i, get_wide(row + X, i) * skip)
+        _zero_past_end(row + DT, len(positions))
+
+
+@inlined
+def _zero_past_end(row: int, steps: int) -> None:
+    for t in range(steps, -(-steps // LANES) * LANES):
+        store_one(row, FLOAT32, t, np.float32(0))
+
+
+@inlined
+def _place(task: Task, channel: int, state: int, positions: Any) -> Place:
+    row = task.m + channel % LANES * ROW_BYTES
+    ahead = task.m + AHEAD + channel % LANES * LIST_BYTES
+    return Place(task.m, row, _block(task, state), channel, ahead, -(-len(positions) // LANES) * LANES)
 
 
 @compiled
-def _gather_matrices(x: Any, sample: int, group: int, states: int, positions: Any, s: ByState) -> None:
-    for n in range(0, states, LANES):
-        gather(view(x[B], sample, group, n), min(LANES, states - n), positions, s.B + n // LANES * ROW)
-        gather(view(x[C], sample, group, n), min(LANES, states - n), positions, s.C + n // LANES * ROW)
-
-
-@compiled
-def _gather_steps(
-    x: Any, sample: int, channel: int, lanes: int, positions: Any, m: int, v: int, use_softplus: bool
-) -> None:
-    gather(view(x[U], sample, 0, channel), lanes, positions, m + X)
-    gather(view(x[DELTA], sample, 0, channel), lanes, positions, m + RAW)
-    if x[Z, 0]:
-        gather(view(x[Z], sample, 0, channel), lanes, positions, m + GATE)
-    for t in range(0, len(positions), WIDE):
-        raw = get_wide(m + RAW, t) + get(m + STEP_BIAS, v)
-        dt = softplus(raw) if use_softplus else raw
-        put(m + RAW, t, raw)
-        put(m + DT, t, dt)
-        put(m + DRIVE, t, dt * get_wide(m + X, t))
-        put(m + OUT, t, get(m + SKIP, v) * get_wide(m + X, t))
-
-
-@inlined
-def _largest_step(m: int, steps: int) -> Vector:
-    largest = splat(0.0)
-    for t in range(steps):
-        size = absolute(get(m + DT, t))
-        largest = if_negative(largest - size, size, largest)
-    return largest
-
-
-@inlined
-def _decays(m: int, steps: int, largest_step: Vector, rate_0: Vector, rate_1: Vector) -> None:
-    """A step that is NaN may give any decay here; it still reaches the state through the input."""
-    for row, rate in ((DECAY_0, rate_0 * LOG2_E), (DECAY_1, rate_1 * LOG2_E)):
-        if all_below(absolute(largest_step * rate), SAFE_EXPONENT):
-            for t in range(0, steps, WIDE):
-                put(m + row, t, exp2_of_product(get_wide(m + DT, t), rate))
-        else:
-            for t in range(0, steps, WIDE):
-                put(m + row, t, exp2(get_wide(m + DT, t) * rate))
-
-
-@inlined
-def _pair(matrix: int, n: int, t: int) -> tuple[Any, Any]:
-    """B or C at step t, for states n and n + 1."""
-    row = matrix + n // LANES * ROW + n % LANES * 4
-    return load_one(row, FLOAT32, t * LANES), load_one(row, FLOAT32, t * LANES + 1)
-
-
-@inlined
-def _advance(m: int, s: ByState, n: int, t: int, h_0: Vector, h_1: Vector) -> tuple[Vector, Vector]:
-    """One step of two states, and their part of the output."""
-    (b_0, b_1), (c_0, c_1), drive = _pair(s.B, n, t), _pair(s.C, n, t), get(m + DRIVE, t)
-    h_0, h_1 = fma(get(m + DECAY_0, t), h_0, drive * b_0), fma(get(m + DECAY_1, t), h_1, drive * b_1)
-    put(m + OUT, t, fma(h_1, c_1, fma(h_0, c_0, get(m + OUT, t))))
-    return h_0, h_1
-
-
-@compiled
-def _forward_task(task: int, x: Any, sizes: Any, order: Any, use_softplus: bool, m: int) -> None:
-    sample, group, _, first, count = _locate(task, sizes)
-    states, slots = sizes[3], _padded(sizes[3])
-    indices, s = np.arange(states), _locate_by_state(m + BY_STATE, slots)
-    _start_task(x, first, count, indices, m, s)
+def _forward_task(x: Any, task: Task, order: Any, channels: Any, use_softplus: bool) -> None:
+    m = task.m
+    _states_in(x, A, 0, channels, task, RATES)
+    _clear_states(task, STATE)
     for begin in range(0, len(order), CHUNK):
-        positions = order[begin : begin + CHUNK]
-        steps = len(positions)
-        _gather_matrices(x, sample, group, states, positions, s)
-        for v in range(-(-count // LANES)):
-            channel, lanes = first + v * LANES, min(LANES, count - v * LANES)
-            if x[STARTS, 0]:
-                target = view(x[STARTS], sample, begin // CHUNK, channel)
-                scatter(target, lanes, indices, s.state + v * slots * VECTOR_BYTES)
-            _gather_steps(x, sample, channel, lanes, positions, m, v, use_softplus)
-            largest_step = _largest_step(m, steps)
-            for n in range(0, states, 2):
-                i = v * slots + n
-                _decays(m, steps, largest_step, get(s.rates, i), get(s.rates, i + 1))
-                h_0, h_1 = get(s.state, i), get(s.state, i + 1)
-                for t in range(steps):
-                    h_0, h_1 = _advance(m, s, n, t, h_0, h_1)
-                put(s.state, i, h_0)
-                put(s.state, i + 1, h_1)
-            if x[Z, 0]:
-                for t in range(0, steps, WIDE):
-                    gate = get_wide(m + GATE, t)
-                    put(m + OUT, t, get_wide(m + OUT, t) * gate * sigmoid(gate))
-            scatter(view(x[Y], sample, 0, channel), lanes, positions, m + OUT)
-    _per_channel(x[LAST], sample, first, count, indices, s.state, slots, True)
+        positions, following = order[begin : begin + CHUNK], order[begin + CHUNK : begin + 2 * CHUNK]
+        _states_in(x, B, task.group, positions, task, BS)
+        _states_in(x, C, task.group, positions, task, CS)
+        if x[STARTS, 0]:
+            _states_out(x, STARTS, begin // CHUNK, channels, task, STATE)
+        for start in range(0, task.channels, LANES):
+            _bring_in(x, start, positions, task, use_softplus, False)
+            _look_ahead(x, start, positions, following, task)
+            for channel in range(start, min(start + LANES, task.channels)):
+                for n in range(0, task.states, LANES):
+                    at = _place(task, channel, n, positions)
+                    put(at.block + STATE, channel, advance(at, get(at.block + STATE, channel), False))
+            for i in range(0, CHUNK if x[Z, 0] else 0, WIDE):
+                gate = get_wide(m + GATE, i)
+                put(m + OUT, i, get_wide(m + OUT, i) * gate * sigmoid(gate))
+            _channels(x, Y, start, positions, task, OUT, True)
+    _states_out(x, LAST, 0, channels, task, STATE)
 
 
 @inlined
-def _backward_pair(m: int, s: ByState, n: int, i: int, steps: int, largest_step: Vector) -> None:
-    """Recompute a chunk of two states, then carry their gradients back through it."""
-    rate_0, rate_1 = get(s.rates, i), get(s.rates, i + 1)
-    _decays(m, steps, largest_step, rate_0, rate_1)
-    h_0, h_1 = get(s.start, n), get(s.start, n + 1)
-    dB, dC = s.dB + n * ROW, s.dC + n * ROW
-    for t in range(steps):
-        put(m + H_0, t, h_0)
-        put(m + H_1, t, h_1)
-        h_0, h_1 = _advance(m, s, n, t, h_0, h_1)
-    # g is the gradient of the state after a step; q, of the state before it.
-    q_0, q_1, d_rate_0, d_rate_1 = get(s.state, i), get(s.state, i + 1), splat(0.0), splat(0.0)
-    for t in range(steps - 1, -1, -1):
-        (b_0, b_1), (c_0, c_1) = _pair(s.B, n, t), _pair(s.C, n, t)
-        d_out, drive, dt = get(m + D_OUT, t), get(m + DRIVE, t), get(m + DT, t)
-        g_0, g_1 = fma(d_out, c_0, q_0), fma(d_out, c_1, q_1)
-        q_0, q_1 = g_0 * get(m + DECAY_0, t), g_1 * get(m + DECAY_1, t)
-        put(dC, t, fma(h_0, d_out, get(dC, t)))
-        put(dC + ROW, t, fma(h_1, d_out, get(dC + ROW, t)))
-        put(dB, t, fma(g_0, drive, get(dB, t)))
-        put(dB + ROW, t, fma(g_1, drive, get(dB + ROW, t)))
-        put(m + D_DRIVE, t, fma(g_1, b_1, fma(g_0, b_0, get(m + D_DRIVE, t))))
-        h_0, h_1 = get(m + H_0, t), get(m + H_1, t)
-        d_exponent_0, d_exponent_1 = q_0 * h_0, q_1 * h_1
-        d_rate_0, d_rate_1 = fma(d_exponent_0, dt, d_rate_0), fma(d_exponent_1, dt, d_rate_1)
-        put(m + D_DT, t, fma(d_exponent_1, rate_1, fma(d_exponent_0, rate_0, get(m + D_DT, t))))
-    put(s.state, i, q_0)
-    put(s.state, i + 1, q_1)
-    put(s.d_rates, i, get(s.d_rates, i) + d_rate_0)
-    put(s.d_rates, i + 1, get(s.d_rates, i + 1) + d_rate_1)
-
-
-@inlined
-def _through_gate(m: int, steps: int) -> None:
+def _through_gate(m: int) -> None:
     """D_OUT becomes the gradient before the gate; GATE, what the output is multiplied by for z's gradient."""
-    for t in range(0, steps, WIDE):
-        gate, d_out = get_wide(m + GATE, t), get_wide(m + D_OUT, t)
+    for i in range(0, CHUNK, WIDE):
+        gate, d_out = get_wide(m + GATE, i), get_wide(m + D_OUT, i)
         opened = sigmoid(gate)
-        put(m + GATE, t, d_out * opened * fma(gate, 1.0 - opened, 1.0))
-        put(m + D_OUT, t, d_out * gate * opened)
-
-
-@inlined
-def _input_gradients(m: int, v: int, steps: int, use_softplus: bool) -> None:
-    """Leaves those of u in D_DRIVE, of delta in D_DT and of z in GATE."""
-    for t in range(0, steps, WIDE):
-        d_drive = get_wide(m + D_DRIVE, t)
-        d_dt = fma(d_drive, get_wide(m + X, t), get_wide(m + D_DT, t))
-        put(m + D_DT, t, d_dt * sigmoid(get_wide(m + RAW, t)) if use_softplus else d_dt)
-        put(m + D_DRIVE, t, fma(d_drive, get_wide(m + DT, t), get_wide(m + D_OUT, t) * get(m + SKIP, v)))
-        put(m + GATE, t, get_wide(m + GATE, t) * get_wide(m + OUT, t))
-    d_skip, d_bias = splat(0.0), splat(0.0)
-    for t in range(steps):
-        d_skip, d_bias = fma(get(m + D_OUT, t), get(m + X, t), d_skip), d_bias + get(m + D_DT, t)
-    put(m + D_SKIP, v, get(m + D_SKIP, v) + d_skip)
-    put(m + D_BIAS, v, get(m + D_BIAS, v) + d_bias)
+        put(m + GATE, i, d_out * opened * fma(gate, 1.0 - opened, 1.0))
+        put(m + D_OUT, i, d_out * gate * opened)
 
 
 @compiled
-def _backward_task(task: int, x: Any, sizes: Any, order: Any, use_softplus: bool, m: int) -> None:
+def _input_gradients(x: Any, start: int, steps: int, task: Task, use_softplus: bool) -> None:
+    """Leaves those of u in D_DRIVE, of delta in D_DT and of z in GATE."""
+    vectors = -(-steps // LANES)
+    for channel in range(start, min(start + LANES, task.channels)):
+        row, skip = task.m + channel % LANES * ROW_BYTES, number(x[D, 0], task.first + channel)
+        for i in range(0, vectors, WIDE):
+            d_drive = get_wide(row + D_DRIVE, i)
+            d_dt = fma(d_drive, get_wide(row + X, i), get_wide(row + D_DT, i))
+            put(row + D_DT, i, d_dt * get_wide(row + SLOPE, i) if use_softplus else d_dt)
+            put(row + D_DRIVE, i, fma(d_drive, get_wide(row + DT, i), get_wide(row + D_OUT, i) * skip))
+            put(row + GATE, i, get_wide(row + GATE, i) * get_wide(row + OUT, i))
+        _zero_past_end(row + D_DT, steps)
+        d_skip, d_bias = splat(0.0), splat(0.0)
+        for i in range(vectors):
+            d_skip, d_bias = fma(get(row + D_OUT, i), get(row + X, i), d_skip), d_bias + get(row + D_DT, i)
+        put(task.m + D_SKIP, channel, get(task.m + D_SKIP, channel) + d_skip)
+        put(task.m + D_BIAS, channel, get(task.m + D_BIAS, channel) + d_bias)
+
+
+@compiled
+def _backward_task(x: Any, task: Task, order: Any, channels: Any, use_softplus: bool) -> None:
     """Rows Y and LAST hold the gradients of the output and of the last state."""
-    sample, group, tile, first, count = _locate(task, sizes)
-    states, slots = sizes[3], _padded(sizes[3])
-    indices, s = np.arange(states), _locate_by_state(m + BY_STATE, slots)
-    _start_task(x, first, count, indices, m, s)
-    _per_channel(x[LAST], sample, first, count, indices, s.state, slots, False)
+    m = task.m
+    _states_in(x, A, 0, channels, task, RATES)
+    _states_in(x, LAST, 0, channels, task, STATE)
+    _clear_states(task, D_RATES)
+    clear(m + D_SKIP, TILE)
+    clear(m + D_BIAS, TILE)
     for begin in range((len(order) - 1) // CHUNK * CHUNK, -1, -CHUNK):
-        positions = order[begin : begin + CHUNK]
-        steps = len(positions)
-        _gather_matrices(x, sample, group, states, positions, s)
-        for n in range(2 * slots):
-            clear(s.dB + n * ROW, steps)
-        for v in range(-(-count // LANES)):
-            channel, lanes = first + v * LANES, min(LANES, count - v * LANES)
-            gather(view(x[STARTS], sample, begin // CHUNK, channel), lanes, indices, s.start)
-            gather(view(x[Y], sample, 0, channel), lanes, positions, m + D_OUT)
-            _gather_steps(x, sample, channel, lanes, positions, m, v, use_softplus)
-            largest_step = _largest_step(m, steps)
+        positions, following = order[begin : begin + CHUNK], order[max(0, begin - CHUNK) : begin]
+        _states_in(x, B, task.group, positions, task, BS)
+        _states_in(x, C, task.group, positions, task, CS)
+        _states_in(x, STARTS, begin // CHUNK, channels, task, START)
+        _clear_states(task, D_BS)
+        _clear_states(task, D_CS)
+        for start in range(0, task.channels, LANES):
+            _channels(x, Y, start, positions, task, D_OUT, False)
+            _bring_in(x, start, positions, task, use_softplus, True)
             if x[Z, 0]:
-                _through_gate(m, steps)
-            clear(m + D_DT, steps)
-            clear(m + D_DRIVE, steps)
-            for n in range(0, states, 2):
-                _backward_pair(m, s, n, v * slots + n, steps, largest_step)
-            _input_gradients(m, v, steps, use_softplus)
-            for tensor, row in ((DU, D_DRIVE), (DDELTA, D_DT), (DZ, GATE)):
-                if x[tensor, 0]:
-                    scatter(view(x[tensor], sample, 0, channel), lanes, positions, m + row)
-        for tensor, rows in ((DB, s.dB), (DC, s.dC)):
-            for n in range(0, states, LANES):
-                for t in range(steps):
-                    put(m + OUT, t, lane_sums(rows + n * ROW, t, ROW // VECTOR_BYTES))
-                scatter(view(x[tensor], sample, tile, n), min(LANES, states - n), positions, m + OUT)
-    _per_channel(x[DA], sample, first, count, indices, s.d_rates, slots, True)
-    _per_channel(x[DD], sample, first, count, indices[:1], m + D_SKIP, 1, True)
-    _per_channel(x[DBIAS], sample, first, count, indices[:1], m + D_BIAS, 1, True)
+                _through_gate(m)
+            _look_ahead(x, start, positions, following, task)
+            clear(m + D_DT, CHUNK)
+            clear(m + D_DRIVE, CHUNK)
+            for channel in range(start, min(start + LANES, task.channels)):
+                for n in range(0, task.states, LANES):
+                    go_back(_place(task, channel, n, positions))
+            _input_gradients(x, start, len(positions), task, use_softplus)
+            for tensor, buffer in ((DU, D_DRIVE), (DDELTA, D_DT), (DZ, GATE)):
+                _channels(x, tensor, start, positions, task, buffer, True)
+        _states_out(x, DB, task.tile, positions, task, D_BS)
+        _states_out(x, DC, task.tile, positions, task, D_CS)
+    _states_out(x, DA, 0, channels, task, D_RATES)
+    for tensor, buffer in ((DD, D_SKIP), (DBIAS, D_BIAS)):
+        for channel in range(task.channels):
+            total = 0.0
+            for lane in range(LANES):
+                total += number(m + buffer + channel * VECTOR_BYTES, lane)
+            store_one(x[tensor, 0], FLOAT32, task.sample * x[tensor, 4] + task.first + channel, np.float32(total))
 
 
 @njit(parallel=True, cache=True, nogil=True)
-def run_tasks(x: Any, sizes: Any, order: Any, use_softplus: bool, is_backward: bool, scratch: Any) -> None:
-    """`scratch` has the address of each worker's zeroed memory."""
-    tasks = sizes[0] * sizes[2] * -(-sizes[1] // sizes[2] // TILE)
+def run_tasks(
+    x: Any, sizes: Any, order: Any, indices: Any, use_softplus: bool, is_backward: bool, scratch: Any
+) -> None:
+    """`indices` counts the channels. `scratch` has the address of each worker's zeroed memory."""
+    batch, channels, groups, states = sizes
+    per_group = channels // groups
+    tiles = -(-per_group // TILE)
     for worker in prange(len(scratch)):
-        for task in range(np.int64(worker), tasks, len(scratch)):
+        count = batch * groups * tiles
+        for index in range(np.int64(worker) * count // len(scratch), (np.int64(worker) + 1) * count // len(scratch)):
+            sample, tile = divmod(index, groups * tiles)
+            group, start = tile // tiles, tile % tiles * TILE
+            first, size = group * per_group + start, min(TILE, per_group - start)
+            task = Task(sample, group, tile, first, size, states, scratch[worker])
             if is_backward:
-                _backward_task(task, x, sizes, order, use_softplus, scratch[worker])
+                _backward_task(x, task, order, indices[first : first + size], use_softplus)
             else:
-                _forward_task(task, x, sizes, order, use_softplus, scratch[worker])
+                _forward_task(x, task, order, indices[first : first + size], use_softplus)

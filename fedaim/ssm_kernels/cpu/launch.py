@@ -4,14 +4,17 @@ import ctypes
 import mmap
 import sys
 import threading
+from collections.abc import Sequence
+from typing import Any
 
 import numba
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from fedaim.ssm_kernels.arguments import Gradients, Inputs
-from fedaim.ssm_kernels.cpu import kernels, simd
+from fedaim.ssm_kernels.cpu import convolution, kernels, simd
 
 _KINDS = {torch.float32: simd.FLOAT32, torch.bfloat16: simd.BFLOAT16, torch.float16: simd.FLOAT16}
 _HUGE_PAGE = 2**21
@@ -24,13 +27,13 @@ def blocks(batch: int, channels: int, states: int) -> tuple[int, int]:
 
 def forward(x: Inputs, y: Tensor, last: Tensor, starts: Tensor) -> None:
     _ask_for_huge_pages(y, starts)
-    _run(x, starts, [y, last], is_backward=False)
+    _run(x, y, starts, last, [None] * 8, is_backward=False)
 
 
 def backward(x: Inputs, starts: Tensor, grad_y: Tensor, grad_last: Tensor, d: Gradients) -> None:
     _ask_for_huge_pages(d.u, d.delta, d.z, d.B, d.C)
-    gradients = [d.u, d.delta, d.z, d.B, d.C, d.A, d.D[..., None], d.delta_bias[..., None]]
-    _run(x, starts, [grad_y, grad_last, *gradients], is_backward=True)
+    gradients = [d.u, d.delta, d.z, d.B, d.C, d.A.mT, d.D, d.delta_bias]
+    _run(x, grad_y, starts, grad_last, gradients, is_backward=True)
 
 
 def _ask_for_huge_pages(*outputs: Tensor | None) -> None:
@@ -50,17 +53,52 @@ def _describe(tensor: Tensor | None) -> tuple[int, ...]:
     return tensor.data_ptr(), _KINDS[tensor.dtype], *(*strides[:-2], 0, 0)[:2], *strides[-2:]
 
 
-def _run(x: Inputs, starts: Tensor, others: list[Tensor | None], is_backward: bool) -> None:
-    tensors = [x.u, x.delta, x.z, x.B, x.C, x.A, x.D[:, None], x.delta_bias[:, None], starts.mT, *others]
-    table = np.array([_describe(tensor) for tensor in tensors], dtype=np.int64)
+def _run(x: Inputs, y: Tensor, starts: Tensor, last: Tensor, gradients: list[Tensor | None], is_backward: bool) -> None:
+    by_channel = starts.view(*starts.shape[:2], *x.A.shape)  # only these kernels read it
+    small = [x.B, x.C, x.A.T, x.D[None], x.delta_bias[None], by_channel.mT, last.mT]
+    tensors = [x.u, x.delta, x.z, y, *gradients[:3], *small, *gradients[3:]]
     sizes = (*x.u.shape[:2], *x.B.shape[1:3])
+    arguments = sizes, x.order.numpy(), np.arange(sizes[1]), x.softplus, is_backward
+    _launch(kernels.run_tasks, tensors, arguments, kernels.scratch_bytes(sizes[3]))
+
+
+def convolve(x: Tensor, weights: Tensor, order: Tensor) -> Tensor:
+    padded, weights = _in_whole_vectors(x), _in_whole_vectors(weights)
+    y = padded.new_empty(padded.shape)
+    _run_convolution([padded, y, None, weights, None], order, is_backward=False)
+    return y[..., : x.shape[-1]].contiguous()
+
+
+def convolve_backward(x: Tensor, weights: Tensor, order: Tensor, grad: Tensor) -> tuple[Tensor, Tensor]:
+    padded, weights, grad = map(_in_whole_vectors, (x, weights, grad))
+    dx, sums = (
+        padded.new_empty(padded.shape),
+        weights.new_zeros(len(x) * -(-len(order) // convolution.SPAN), *weights.shape),
+    )
+    _run_convolution([padded, grad, dx, weights, sums], order, is_backward=True)
+    return dx[..., : x.shape[-1]].contiguous(), sums.sum(0)[:, : x.shape[-1]].contiguous()
+
+
+def _in_whole_vectors(tensor: Tensor) -> Tensor:
+    missing = -tensor.shape[-1] % convolution.STRIDE
+    return F.pad(tensor, (0, missing)).contiguous() if missing or tensor.stride(-1) != 1 else tensor
+
+
+def _run_convolution(tensors: list[Any], order: Tensor, is_backward: bool) -> None:
+    _ask_for_huge_pages(tensors[convolution.DX if is_backward else convolution.Y])
+    rows, channels = tensors[convolution.WEIGHTS].shape
+    arguments = (len(tensors[convolution.X]), channels, rows - 1), order.numpy(), is_backward
+    _launch(convolution.run_tasks, tensors, arguments, 4 * rows * channels)
+
+
+def _launch(kernel: Any, tensors: Sequence[Tensor | None], arguments: tuple[Any, ...], scratch_bytes: int) -> None:
+    table = np.array([_describe(tensor) for tensor in tensors], dtype=np.int64)
     threads = torch.get_num_threads()
     workers = min(threads, numba.config.NUMBA_NUM_THREADS)
     # Torch aligns each to a cache line.
-    memory = [x.A.new_zeros(kernels.scratch_bytes(sizes[3]), dtype=torch.uint8) for _ in range(workers)]
-    scratch = np.array([buffer.data_ptr() for buffer in memory], dtype=np.int64)
+    memory = [torch.zeros(scratch_bytes, dtype=torch.uint8, device="cpu") for _ in range(workers)]
     with _one_at_a_time:
         numba.set_num_threads(workers)
-        kernels.run_tasks(table, sizes, x.order.numpy(), x.softplus, is_backward, scratch)
+        kernel(table, *arguments, np.array([buffer.data_ptr() for buffer in memory], dtype=np.int64))
     if torch.get_num_threads() != threads:  # Numba's first launch resets the OpenMP pool that both use
         torch.set_num_threads(threads)

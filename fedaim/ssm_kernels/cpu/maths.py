@@ -1,4 +1,4 @@
-"""Exponentials and their kin on eight lanes, to about 2e-7."""
+"""Exponentials and their kin on vectors, to about 2e-7."""
 
 from typing import Any
 
@@ -38,10 +38,13 @@ def sigmoid(x: Vector) -> Vector:
 
 
 @inlined
-def softplus(x: Vector) -> Vector:
-    """max(x, 0) + log(1 + e), with e = exp(-|x|), as 2 atanh(e / (2 + e)): accurate for the smallest e too."""
+def softplus(x: Vector) -> tuple[Vector, Vector]:
+    """Its value, and its slope.
+
+    The value is max(x, 0) + log(1 + e), with e = exp(-|x|), as 2 atanh(e / (2 + e)): accurate for the smallest e too.
+    """
     e = exp2(absolute(x) * -LOG2_E)
     s = e / (2.0 + e)
     q = s * s
     series = fma(fma(fma(fma(fma(fma(q, 2 / 13, 2 / 11), q, 2 / 9), q, 2 / 7), q, 2 / 5), q, 2 / 3), q, 2.0)
-    return fma(s, series, if_negative(x, 0.0, x))
+    return fma(s, series, if_negative(x, 0.0, x)), if_negative(x, e, 1.0) / (1.0 + e)

@@ -1,8 +1,8 @@
-"""Eight float32 lanes as a Numba type.
+"""Sixteen float32 lanes as a Numba type.
 
-Numba's own vectoriser gives up on a recurrence fed through strides. These intrinsics emit LLVM's portable
-vector operations instead, which become AVX2, AVX-512 or NEON on the machine at hand. Nothing is marked
-fast-math, so the arithmetic is exactly what the kernels spell out.
+Numba's own vectoriser gives up on a recurrence. These intrinsics emit LLVM's portable vector operations instead. They
+are compiled on the machine that runs them, where a vector becomes one AVX-512 register, two of AVX2 or four of NEON.
+Nothing is marked fast-math, so the arithmetic is exactly what the kernels spell out.
 """
 
 import operator
@@ -11,12 +11,14 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
 
-LANES = 8
-# A long chain of dependent operations leaves the processor waiting, so those work on four vectors at once.
-WIDE = 4
+LANES, TILE_SIDE = 16, 8
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+# A long chain of dependent operations leaves the processor waiting, so those work on four registers or more at once.
+WIDE = 4 if "+avx512f" in _FEATURES else 2
 FLOAT32, BFLOAT16, FLOAT16 = range(3)
 _I32 = ir.IntType(32)
 
@@ -129,16 +131,43 @@ def all_below(_: Any, x: Any, bound: Any) -> Any:
 
 
 @intrinsic
-def prefetch(_: Any, address: Any) -> Any:
-    """A hint, harmless at any address."""
+def greatest(_: Any, x: Any) -> Any:
+    """The greatest lane, in every lane."""
+
+    def emit(builder: Any, x: Any) -> Any:
+        for distance in (8, 4, 2, 1):
+            other = _shuffle(builder, x, x, [lane ^ distance for lane in range(LANES)])
+            x = builder.select(builder.fcmp_ordered(">", x, other), x, other)
+        return x
+
+    return _lanewise(emit, (x,))
+
+
+def _entry(builder: Any, listed: Any, i: Any) -> Any:
+    return _at(builder, listed, builder.mul(i, i.type(8)), i.type)
+
+
+@intrinsic
+def list_address(_: Any, listed: Any, i: Any, address: Any) -> Any:
+    """Writes entry i of a list of addresses."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        pointer = builder.inttoptr(values[0], cgutils.voidptr_t)
+        builder.store(values[2], _entry(builder, *values[:2]))
+
+    return types.void(*(types.int64,) * 3), generate
+
+
+@intrinsic
+def prefetch_listed(_: Any, listed: Any, i: Any) -> Any:
+    """A hint, harmless whatever the entry holds."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        pointer = builder.inttoptr(builder.load(_entry(builder, *values), typ=values[0].type), cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [pointer, _I32(0), _I32(2), _I32(1)])  # for reading, into L2, data
 
-    return types.void(types.int64), generate
+    return types.void(types.int64, types.int64), generate
 
 
 def _define_operator(python_operator: Any, instruction: str) -> None:
@@ -156,18 +185,64 @@ for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truedi
 
 
 @intrinsic
-def transpose(_: Any, rows: Any) -> Any:
-    """Eight vectors, as an 8 x 8 matrix."""
+def backwards(_: Any, x: Any) -> Any:
+    return _lanewise(lambda builder, x: _shuffle(builder, x, x, list(range(LANES))[::-1]), (x,))
+
+
+def _folding(size: int) -> Any:
+    @intrinsic
+    def fold(_: Any, a: Any, b: Any) -> Any:
+        """Lays two vectors end to end, and adds each block of `size` lanes to its neighbour."""
+        even = [lane for lane in range(2 * LANES) if not lane & size]
+        halves = even, [lane + size for lane in even]
+        return _lanewise(lambda builder, a, b: builder.fadd(*(_shuffle(builder, a, b, h) for h in halves)), (a, b))
+
+    return fold
+
+
+# Folding sixteen vectors by 8, 4, 2 and 1 in turn leaves the sum of each in one lane.
+fold_8, fold_4, fold_2, fold_1 = map(_folding, (8, 4, 2, 1))
+
+
+def _at(builder: Any, address: Any, offset: Any, kind: Any) -> Any:
+    return builder.inttoptr(builder.add(address, offset), kind.as_pointer())
+
+
+@intrinsic
+def transpose_tile(_: Any, source: Any, source_row: Any, target: Any, target_row: Any) -> Any:
+    """8 x 8 float32 numbers, from one address to another. A row is so many bytes after the last."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        row, side = ir.VectorType(ir.FloatType(), TILE_SIDE), range(TILE_SIDE)
+        sources, targets = (
+            [_at(builder, start, builder.mul(step, step.type(i)), row) for i in side]
+            for start, step in (values[:2], values[2:])
+        )
+        x = [builder.load(place, align=4, typ=row) for place in sources]
+        for low in ([0, 8, 1, 9, 4, 12, 5, 13], [0, 1, 8, 9, 4, 5, 12, 13], [0, 1, 2, 3, 8, 9, 10, 11]):
+            high = [lane + (4 if low[2] == 2 else 2) for lane in low]
+            x = [_shuffle(builder, a, b, half) for half in (low, high) for a, b in zip(x[::2], x[1::2], strict=True)]
+        for i, place in zip((0, 2, 1, 3, 4, 6, 5, 7), targets, strict=True):
+            builder.store(x[i], place, align=4)
+
+    return types.void(*(types.int64,) * 4), generate
+
+
+@intrinsic
+def load_spread(_: Any, address: Any) -> Any:
+    """A wide vector of the float32 numbers from this address on, each repeated to fill one vector."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        x = cgutils.unpack_tuple(builder, values[0])
-        for block in (1, 2, 4):  # swap the off-diagonal blocks of each size
-            low = [i if not i & block else LANES + i - block for i in range(LANES)]
-            high = [lane + block for lane in low]
-            x = [_shuffle(builder, x[i & ~block], x[i | block], high if i & block else low) for i in range(LANES)]
-        return context.make_tuple(builder, rows, x)
+        one, parts = ir.VectorType(ir.FloatType(), 1), []
+        for i in range(WIDE):
+            number = builder.load(_at(builder, values[0], values[0].type(4 * i), one), align=4, typ=one)
+            parts.append(_shuffle(builder, number, number, [0] * LANES))
+        while len(parts) > 1:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [_shuffle(builder, a, b, list(range(2 * a.type.count))) for a, b in pairs]
+        return parts[0]
 
-    return rows(rows), generate
+    return wide_vector(types.int64), generate
 
 
 def _widen(builder: Any, stored: Any, kind: int, shaped: Callable[[Any], Any]) -> Any:

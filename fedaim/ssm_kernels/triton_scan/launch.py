@@ -7,6 +7,7 @@ from torch import Tensor
 from triton import cdiv, next_power_of_2
 
 from fedaim.ssm_kernels.arguments import Gradients, Inputs
+from fedaim.ssm_kernels.triton_scan import convolution
 from fedaim.ssm_kernels.triton_scan.kernels import backward_kernel, forward_kernel
 
 # Steps, states x channels, and warps of one program; chosen from a sweep on an H200. Short chunks do the
@@ -52,3 +53,24 @@ def _launch(kernel: Any, x: Inputs, strided: list[Tensor | None], contiguous: li
             num_warps=warps,
             **flags,
         )
+
+
+def convolve(x: Tensor, weights: Tensor, order: Tensor) -> Tensor:
+    y = x.new_empty(x.shape)
+    _launch_convolution(convolution.forward_kernel, [x, y], [weights], order)
+    return y
+
+
+def convolve_backward(x: Tensor, weights: Tensor, order: Tensor, grad: Tensor) -> tuple[Tensor, Tensor]:
+    dx, sums = x.new_empty(x.shape), weights.new_empty(len(x) * cdiv(len(order), convolution.STEPS), *weights.shape)
+    _launch_convolution(convolution.backward_kernel, [x, grad, dx], [weights, sums], order)
+    return dx, sums.sum(0)
+
+
+def _launch_convolution(kernel: Any, sequences: list[Tensor], weights: list[Tensor], order: Tensor) -> None:
+    batch, length, channels = sequences[0].shape
+    programs = batch * cdiv(length, convolution.STEPS), cdiv(channels, convolution.TILE)
+    strided = [item for tensor in sequences for item in (tensor, tensor.stride())]
+    sizes = len(weights[0]) - 1, convolution.STEPS, convolution.TILE
+    with torch.cuda.device_of(sequences[0]):
+        kernel[programs](*strided, *weights, order, length, channels, *sizes)
