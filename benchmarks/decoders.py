@@ -10,7 +10,7 @@ from statistics import median
 
 from fedaim.data.dataset import load_dataset
 from fedaim.features.batches import Batches
-from fedaim.models.families import family_of, new_model, open_features
+from fedaim.models.families import family_of, new_model, open_features, schedule_of
 from fedaim.settings import derived
 from fedaim.settings.file import load_federation
 from fedaim.training.trainer import Trainer
@@ -24,7 +24,8 @@ def main(file: Path) -> None:
         trainers = {}
         for arm, changes in {"baseline": family_of(client.entry).arms["baseline"].changes, "alone": {}}.items():
             plan = derived.alone(federation, client, changes)
-            trainers[arm] = Trainer(client.name, plan, new_model(plan, client, train, facts), train)
+            schedule = schedule_of(plan, client, len(train))
+            trainers[arm] = Trainer(client.name, plan, new_model(plan, client, train, facts), train, schedule)
         steps, rounds = trainers["alone"].steps, {arm: trainer.round_steps(1) for arm, trainer in trainers.items()}
         seconds: dict[str, list[float]] = {arm: [] for arm in trainers}
         for _ in range(steps):

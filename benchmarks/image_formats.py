@@ -72,7 +72,7 @@ def main() -> None:
     write_forms(share, options.out)
     print({split: f"{len(share.images(split))} images, {len(s)} questions" for split, s in share.splits.items()})
     scans = {image: load_image(options.out / "scans" / Path(image).stem) for image in share.digests}
-    apart = [np.abs(np.asarray(scan, int) - share.open_image(image)).mean() for image, scan in scans.items()]
+    apart = [np.abs(np.asarray(scan, int) - share.open_frames(image)[0]).mean() for image, scan in scans.items()]
     print(
         f"DICOM pixels differ from the JPEG files' by {fmean(apart):.2f} of 255, at most {max(apart):.2f} in an image"
     )

@@ -21,11 +21,15 @@ def run(
     """Train the federation that `file` describes into `out`, or resume it. Returns test scores by client.
 
     `overrides` takes the keys of `--set`, such as {"rounds": 10, "model.width": 256}. `start_from` is `--from`.
+    Under torchrun, only the first process returns scores.
     """
     federation = load_federation(Path(file), overrides)
     from fedaim.launch.embedded import run_federation
+    from fedaim.launch.processes import site_or_helper
 
-    results = run_federation(federation, Path(out), None if start_from is None else Path(start_from))
+    with site_or_helper() as is_site:
+        old = None if start_from is None else Path(start_from)
+        results = run_federation(federation, Path(out), old) if is_site else []
     return {result.name: result.test for result in results}
 
 

@@ -6,6 +6,7 @@ from torch.nn import functional as F
 
 from fedaim.aimnet.blocks import AttentionBlock
 from fedaim.aimnet.dropout import Dropout
+from fedaim.aimnet.frames import pool_frames
 from fedaim.aimnet.mamba.encoder import MambaND
 from fedaim.settings.model import REGION_GRID, REGIONS, ModelSettings
 
@@ -40,25 +41,40 @@ class VisualInput(nn.Module):
         self.positions = nn.Parameter(0.1 * torch.randn(grid * grid, settings.width))
         self.encoder: nn.Module = nn.Identity()
         if settings.encoder == "mamba-nd":
-            self.encoder = MambaND(settings.width, settings.encoder_depth, order=settings.encoder_order)
+            order, layer = settings.encoder_order, settings.encoder_layer
+            self.encoder = MambaND(settings.width, settings.encoder_depth, dimensions=3, order=order, layer=layer)
             for name, parameter in self.encoder.named_parameters():
                 if name.endswith("out_proj.weight"):  # like the attention blocks, start as the identity
                     nn.init.zeros_(parameter)
 
     def forward(self, features: Tensor, kept: Tensor | None = None) -> Tensor:
         """`kept` lists the regions that are wanted, if not all are."""
+        if features.ndim == 4:
+            regions = self._of_frames(features)
+            return regions if kept is None else regions[:, kept]
         if kept is not None and self.grid == REGION_GRID and isinstance(self.encoder, nn.Identity):
             regions = self.cell(features[:, 1 + kept]) + self.positions[kept]
         else:
-            regions = self._regions(features) if kept is None else self._regions(features)[:, kept]
+            regions = self._regions(features[:, None])[:, 0]
+            regions = regions if kept is None else regions[:, kept]
         return regions + self.whole(self.dropout(features[:, :1]))
 
+    def _of_frames(self, features: Tensor) -> Tensor:
+        """Samples of one length go together, so that no scan and no mean ever meets padding."""
+        lengths = features[:, :, 0, 0].isnan().logical_not().sum(1)
+        parts = []
+        for length in lengths.unique().tolist():
+            frames = features[lengths == length, :length]
+            parts.append(pool_frames(self._regions(frames) + self.whole(self.dropout(frames[:, :, :1]))))
+        return torch.cat(parts).index_select(0, lengths.argsort(stable=True).argsort())
+
     def _regions(self, features: Tensor) -> Tensor:
-        cells = (self.cell(features[:, 1:]) + self.positions).unflatten(1, (self.grid, self.grid))
-        cells = self.encoder(cells)  # (B, grid, grid, width)
+        """(B, T, 1 + cells, F) > (B, T, 36, width)"""
+        cells = (self.cell(features[:, :, 1:]) + self.positions).unflatten(2, (self.grid, self.grid))
+        cells = self.encoder(cells).flatten(0, 1)  # (B x T, grid, grid, width)
         if self.grid != REGION_GRID:
             cells = F.adaptive_avg_pool2d(cells.movedim(-1, 1), REGION_GRID).movedim(1, -1)
-        return cells.flatten(1, 2)
+        return cells.flatten(1, 2).unflatten(0, features.shape[:2])
 
 
 class AimNet(nn.Module):
@@ -78,6 +94,7 @@ class AimNet(nn.Module):
     def forward(self, features: Tensor, concepts: Tensor | None, kept: Tensor | None = None) -> Tensor:
         """features (B, 1 + cells, F) and embedded concepts (B, 36, width), best first > (B, 36, width)
 
+        Samples of several frames come as (B, T, 1 + cells, F), padded with NaN.
         With `kept`, only those of the 36 regions take part. `concepts` then holds those ranks alone.
         """
         visual = self.visual(features, kept)

@@ -14,7 +14,7 @@ from fedaim.cli.console import print_json, print_table, say
 from fedaim.cli.options import FederationFile, FollowLinks, JsonFlag, Overrides
 from fedaim.errors import FedaimError
 from fedaim.machine.terminal import log
-from fedaim.settings.base import SPLITS
+from fedaim.settings.base import OTHER_TASK, SPLITS
 from fedaim.settings.file import load_federation, parse_overrides
 from fedaim.settings.model import FeatureSettings
 from fedaim.settings.schema import Plan
@@ -35,17 +35,25 @@ def check(file: FederationFile, overrides: Overrides = None, as_json: JsonFlag =
 
     federation = load_federation(file, parse_overrides(overrides))
     datasets = load_datasets(federation)
+    from fedaim.features.frames import sampling_notes
     from fedaim.models.families import try_loading
     from fedaim.training.estimate import estimate
 
     try_loading(federation, federation.clients)
     clients = {client.name: summarise(client.task, datasets[client.name]) for client in federation.clients}
+    for client in (client for client in federation.clients if client.also):
+        clients[client.name]["also"] = summarise(OTHER_TASK[client.task], datasets[client.name].other_task())
+    for name, dataset in datasets.items():
+        for note in sampling_notes(dataset, federation.features.frames):
+            log.warning("%s: %s", name, note)
     overlaps, forecast = find_overlaps(datasets), estimate(federation, datasets)
     if as_json:
         print_json({"clients": clients, "overlaps": [asdict(o) for o in overlaps], "estimate": forecast})
         return
     for name, summary in clients.items():
         _print_client(name, summary)
+        if also := summary.get("also"):
+            _print_client(name, {**also, "skipped": [], "unnamed_images": []})
     say("\n".join(map(str, overlaps)) or "No training image is in another split or at another client.")
     say(
         f"Roughly {_minutes(forecast['extraction_seconds'])} to extract features for "

@@ -13,6 +13,7 @@ import typer
 from fedaim.cli import data, deployment, fetching, membership, models, oversight, scoring, training
 from fedaim.cli.console import say, tell
 from fedaim.errors import FedaimError
+from fedaim.launch.processes import site_or_helper
 from fedaim.machine.caches import house_libraries
 from fedaim.machine.memory import out_of_memory
 from fedaim.machine.terminal import log
@@ -68,7 +69,9 @@ def main() -> None:
     # Stopped by a service manager, a command winds down as after Ctrl-C: a site signs off, and drafts are removed.
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        app(prog_name="fedaim")
+        with site_or_helper() as is_site:
+            if is_site:
+                app(prog_name="fedaim")
     except Exception as error:
         if (message := _for_the_user(error)) is None:
             raise

@@ -28,7 +28,10 @@ Look = Annotated[Path | None, typer.Option(metavar="DIR", help="Save pictures of
 
 def caption(
     model: ModelFolder,
-    images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Images, or folders of them.")],
+    images: Annotated[
+        list[Path],
+        typer.Argument(metavar="IMAGE...", help="Images, volumes, videos or folders. a.png,b.png is one sample."),
+    ],
     look: Look = None,
     decoder: Decoder = None,
     as_json: JsonFlag = False,
@@ -36,11 +39,12 @@ def caption(
     """Describe images."""
     from fedaim.data.images.loose import usable_images
 
-    files, is_one = usable_images(images), len(images) == 1 and not images[0].is_dir()
+    files = usable_images(images)
+    is_one = len(images) == 1 and list(files) == images
     from fedaim.inference.model import captions
 
     rows = []
-    for file, output in zip(files, captions(load_model(model, decoder=decoder), files), strict=True):
+    for file, output in zip(files, captions(load_model(model, decoder=decoder), [*files.values()]), strict=True):
         rows.append({"image": str(file), "caption": output.text, **_save_look(look, file, output.look)})
         if not as_json:
             say(output.text if is_one else f"{file}: {output.text}")
@@ -50,7 +54,9 @@ def caption(
 
 def ask(
     model: ModelFolder,
-    image: Annotated[Path, typer.Argument(metavar="IMAGE", help="An image, or a folder of them.")],
+    image: Annotated[
+        Path, typer.Argument(metavar="IMAGE", help="An image, volume, video or folder. a.png,b.png is one sample.")
+    ],
     questions: Annotated[list[str], typer.Argument(metavar="QUESTION...", help="Each in quotes.")],
     top: Annotated[int, typer.Option(min=1, metavar="N", help="How many of the likeliest answers to give.")] = 3,
     look: Look = None,
@@ -60,13 +66,14 @@ def ask(
     """Answer questions about images."""
     from fedaim.data.images.loose import usable_images
 
-    files, is_one = usable_images([image]), len(questions) == 1 and not image.is_dir()
+    files = usable_images([image])
+    is_one = len(questions) == 1 and list(files) == [image]
     are_words = all(question.isascii() and " " not in question for question in questions)
     if len(questions) > 1 and are_words and not questions[0].endswith("?"):
         raise FedaimError(f'The question came as separate words. Put it in quotes: "{" ".join(questions)}"')
     from fedaim.inference.model import answers
 
-    outputs, rows = answers(load_model(model, decoder=decoder), files, questions, top), []
+    outputs, rows = answers(load_model(model, decoder=decoder), [*files.values()], questions, top), []
     for (file, question), output in zip(product(files, questions), outputs, strict=True):
         likeliest = [{"answer": answer, "probability": chance} for answer, chance in output.likeliest.items()]
         row = {"image": str(file), "question": question, "answer": output.text, "top": likeliest}
@@ -102,6 +109,7 @@ def evaluate(
     encoding: Encoding = "utf-8",
     columns: ColumnNames = None,
     rule: Rule = VqaRule.official,
+    task: Annotated[str | None, typer.Option(help="captioning or vqa, for a model that does both.")] = None,
     decoder: Decoder = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -110,7 +118,11 @@ def evaluate(
 
     loaded = load_model(model, decoder=decoder)
     given = {"images": images, "test": test, "encoding": encoding, "follow_links": follow_links}
-    data = check_settings(DataSettings, {**given, "task": loaded.task, "columns": column_names(columns)}, "options")
+    data = check_settings(
+        DataSettings, {**given, "task": task or loaded.task, "columns": column_names(columns)}, "options"
+    )
+    if data.task not in loaded.tasks:
+        raise FedaimError(f"--task: {model} was trained for {loaded.task} alone. Leave --task out.")
     scores, assessment = evaluate_model(loaded, data, out, shuffle_images, rule)
     print_scores(scores if as_json else beside_floor(scores, assessment.floor), as_json)
     if not as_json:

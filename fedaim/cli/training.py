@@ -10,6 +10,7 @@ import typer
 from fedaim import api
 from fedaim.cli.console import beside_floor, print_scores, print_table, say, tell
 from fedaim.cli.options import FederationFile, From, Out, Overrides
+from fedaim.errors import FedaimError
 from fedaim.settings.file import load_federation, parse_overrides
 from fedaim.storage.run_folder import RunFolder
 
@@ -19,13 +20,16 @@ def demo(
     for_deployment: Annotated[
         bool, typer.Option("--for-deployment", help="Only write three sites' data, to try `provision` with.")
     ] = False,
+    clips: Annotated[bool, typer.Option("--clips", help="Train Mamba-ND on clips of moving shapes instead.")] = False,
     overrides: Overrides = None,
 ) -> None:
     """Draw small scenes, and train a captioning and a VQA client on them. Needs no download."""
-    from fedaim.data.demo import DEPLOYED_SITES, write_demo
+    from fedaim.data.demo import DEPLOYED_SITES, write_clip_demo, write_demo
 
-    tell(f"Drawing scenes in {out}")
-    file = write_demo(out, DEPLOYED_SITES) if for_deployment else write_demo(out)
+    if clips and for_deployment:
+        raise FedaimError("--clips and --for-deployment write different demos. Choose one.")
+    tell(f"Drawing {'clips' if clips else 'scenes'} in {out}")
+    file = write_clip_demo(out) if clips else write_demo(out, DEPLOYED_SITES) if for_deployment else write_demo(out)
     if not for_deployment:
         run(file, out, overrides)
     say(f"A federation file to copy from: {file}")

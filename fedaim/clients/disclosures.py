@@ -37,7 +37,7 @@ RECEIPTS = Disclosure("Empty replies", "When the server asks", "That the site is
 
 
 def disclosures(agreement: Agreement, member: Member) -> Iterator[Disclosure]:
-    if member.entry.on_aimnet:
+    if member.on_aimnet:
         reveals = "Which public model reads the images, and how long the agreed word list is. Nothing of the data."
         yield Disclosure(
             "The model's sizes", "On joining", reveals, SERVER, [protocol.HELLO], protocol.EXTRACTOR_NUMBERS

@@ -57,7 +57,7 @@ class Site:
         self._origin = SiteOrigin.load(folder.origin(member.name))
         self._notes = inherit(self.learner, self._origin, parts) if self._origin else []
         self._kept_at_first = kept_in_first_round(self.learner, self._origin, parts) if self._origin else set()
-        self.trainer = Trainer(member.name, agreement, model, train, anchored=self.sent.values())
+        self.trainer = Trainer(member.name, agreement, model, train, self.learner.schedule, anchored=self.sent.values())
 
         self._compressor = Compressor(agreement.strategy.precision)
         self._last_update, self._final = State(), State()
@@ -160,7 +160,7 @@ class Site:
             )
         self.learner.final_average = self._final.arrays
         train, has_partners = self.trainer.batches, len(self.agreement.clients) > 1
-        train_alone = self.train_alone if may_fall_back(self.agreement, len(train)) else None
+        train_alone = self.train_alone if may_fall_back(self.agreement, self.member, len(train)) else None
         result = finish(self.learner, train, self.folder, notes, spent, has_partners, train_alone)
         self._checkpoint.drop_spare()
         return result

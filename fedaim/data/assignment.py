@@ -27,7 +27,7 @@ class Assignment:
     notes: dict[str, None] = field(default_factory=dict)
     left_out: list[Skipped] = field(default_factory=list)
 
-    def split(self, given: Splits, pool: list[Sample], earlier_splits: Mapping[str, str]) -> Splits:
+    def split(self, given: Splits, pool: list[Sample], earlier_splits: Mapping[str, str], when: str) -> Splits:
         """`given` holds the splits that have files of their own, and `pool` the samples of `annotations`."""
         pool = pool if given else self._by_folders(pool)
         everything = [*pool, *(sample for samples in given.values() for sample in samples)]
@@ -35,7 +35,7 @@ class Assignment:
         while True:
             whole, left_out = splitter.complete(given, pool)
             if earlier_splits:
-                whole = self._as_before(whole, splitter, earlier_splits)
+                whole = self._as_before(whole, splitter, earlier_splits, when)
             splits = {split: cut(whole[split], split, self.settings) for split in SPLITS}
             self.images.check(chain(*splits.values()))
             # In a small set, a split's only image may be a broken one. Then another takes its place.
@@ -83,15 +83,15 @@ class Assignment:
         ] = None
         return [replace(sample, split=splits[sample.image.rpartition("/")[0]]) for sample in pool]
 
-    def _as_before(self, splits: Splits, splitter: Splitter, earlier_splits: Mapping[str, str]) -> Splits:
+    def _as_before(self, splits: Splits, splitter: Splitter, earlier_splits: Mapping[str, str], when: str) -> Splits:
         self.images.check(chain(*splits.values()))
         digests = self.images.digests()
         earlier = {image: earlier_splits[d].split("+") for image, d in digests.items() if d in earlier_splits}
         splits, moved = splitter.as_before(splits, earlier)
         if moved:
             self.notes[
-                f"{self.settings.images}: {len(moved):,} images keep the split that they or their group had in the "
-                f"earlier run, though today's files would give another: {examples(moved)}"
+                f"{self.settings.images}: {len(moved):,} images keep the split that they or their group had {when}, "
+                f"though today's files would give another: {examples(moved)}"
             ] = None
         return splits
 

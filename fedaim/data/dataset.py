@@ -14,6 +14,7 @@ from fedaim.data.annotations.name_lists import read_name_lists
 from fedaim.data.annotations.patterns import expanded
 from fedaim.data.annotations.readers import NoSamples, Reader, agreed_columns
 from fedaim.data.assignment import Assignment
+from fedaim.data.containers.stored import OnDisk
 from fedaim.data.images.checks import Checked, warnings_on
 from fedaim.data.images.files import NOT_UTF8, printable
 from fedaim.data.images.folder import ImageFolder
@@ -23,7 +24,7 @@ from fedaim.data.skips import first_skips, stop_if_many
 from fedaim.data.splits import Splits, by_image, with_unique_ids
 from fedaim.errors import FedaimError
 from fedaim.machine.terminal import log
-from fedaim.settings.base import SPLITS, Split
+from fedaim.settings.base import OTHER_TASK, SPLITS, Split
 from fedaim.settings.data import DataSettings
 
 
@@ -39,7 +40,7 @@ def load_dataset(settings: DataSettings, history: History | None = None) -> Data
     history = history or History()
     loader = _Loader(settings)
     try:
-        dataset = loader.load(history.splits)
+        dataset = _with_other_task(loader.load(history.splits), settings, history)
     except FedaimError:
         if (as_begun := _as_first_release(settings, history)) is None:
             for note in loader.reader.findings.notes:  # what was assumed may be the cause
@@ -51,10 +52,31 @@ def load_dataset(settings: DataSettings, history: History | None = None) -> Data
     return _noted(dataset)
 
 
+def _with_other_task(first: Dataset, settings: DataSettings, history: History) -> Dataset:
+    """An image that both tasks use has the first task's split."""
+    if settings.also is None:
+        return first
+    own = {key: getattr(settings, key) for key in DataSettings.model_fields} | dict(settings.also)
+    other = DataSettings.model_validate(own | {"task": OTHER_TASK[settings.task], "boxes": (), "also": None})
+    second = _Loader(other).load({**history.splits, **first.splits_by_content()}, f"for {settings.task}")
+    return replace(
+        first,
+        also=second.splits,
+        digests=second.digests | first.digests,
+        packed=second.packed | first.packed,
+        lengths=second.lengths | first.lengths,
+        files=second.files | first.files,
+        skipped=list(dict.fromkeys(first.skipped + second.skipped)),
+        notes=list(dict.fromkeys(first.notes + second.notes)),
+        unnamed=sorted(set(first.unnamed) & set(second.unnamed)),
+    )
+
+
 def _as_first_release(settings: DataSettings, history: History) -> Dataset | None:
     """The data as the first release read it, if that is what the run began with."""
+    may_be = history.content_id and not settings.also
     with suppress(FedaimError):
-        dataset = _Loader(settings, as_first_release=True).load({}) if history.content_id else None
+        dataset = _Loader(settings, as_first_release=True).load({}) if may_be else None
         if dataset and dataset.content_id() == history.content_id:
             dataset.notes.append(
                 f"{settings.images}: this run keeps the samples and splits that it began with. A new run would "
@@ -69,7 +91,7 @@ def _split_as_first_release(settings: DataSettings, history: History) -> Dataset
     with suppress(FedaimError):
         if not history.splits:
             then = _Loader(settings, as_first_release=True).load({})
-            return _Loader(settings).load(then.splits_by_content())
+            return _with_other_task(_Loader(settings).load(then.splits_by_content()), settings, history)
     return None
 
 
@@ -99,7 +121,7 @@ class _Loader:
         self.images = SiteImages(self.folder, as_first_release)
         self.rows_read = 0
 
-    def load(self, earlier_splits: Mapping[str, str]) -> Dataset:
+    def load(self, earlier_splits: Mapping[str, str], when: str = "in the earlier run") -> Dataset:
         settings = self.settings
         pool = self._pool()
         files = {split: paths for split in SPLITS if (paths := getattr(settings, split))}
@@ -117,7 +139,7 @@ class _Loader:
         given = {split: self._own_rows(split, self.located(samples)) for split, samples in tables.items()}
         given |= {split: self._listed(names, files[split][0], pool) for split, names in lists.items()}
         assignment = Assignment(settings, self.images, self.as_first_release, self.reader.findings.notes)
-        splits = assignment.split(given, pool, earlier_splits)
+        splits = assignment.split(given, pool, earlier_splits, when)
         self.reader.set_aside += assignment.left_out
         dataset = self.verify(splits)
         self._check_complete(dataset)
@@ -222,13 +244,15 @@ class _Loader:
         stop_if_many(self.folder.root, self.reader.skipped, self.rows_read + len(self.reader.skipped))
         stop_if_many(self.folder.root, unusable, len(checked), badly_named)
         unused = [Skipped(image, reason) for image, reason in self.images.missing.items() if image not in checked]
-        named, packed = set(self.images.found.values()), self.folder.packed.places
+        named, packed = self.images.files_named(), self.folder.packed.places
         return Dataset(
             self.folder.root,
             splits,
             {image: result.digest for image, result in good.items()},
             [*self.reader.skipped, *unusable, *unused, *dict.fromkeys([*badly_named, *self.reader.set_aside])],
-            packed={image: packed[image] for image in good if image in packed},
+            packed={image: at for image in good if not isinstance(at := self.folder.stored(image), OnDisk)},
+            lengths={image: result.length for image, result in good.items() if result.length > 1},
+            files={image: result.files for image, result in good.items() if result.files},
             notes=[*self.reader.findings.notes, *self.folder.notes, *warnings_on(good)],
             unnamed=[image for image in (*self.folder.images, *packed) if image not in named],
         )

@@ -3,9 +3,12 @@
 import csv
 import io
 import random
+from collections.abc import Sequence
 from pathlib import Path
 
-from fedaim.data import scenes
+from PIL.Image import Image
+
+from fedaim.data import clips, scenes
 from fedaim.errors import FedaimError
 from fedaim.settings.base import SPLITS
 from fedaim.storage.files import write_atomically, write_json
@@ -29,6 +32,16 @@ dropout = 0.0
 [training]
 steps = 30
 batch_size = 16
+"""
+CLIP_PLAN = """\
+topology = "hfl"
+seed = 0
+
+[features]
+backbone = "pixels"
+
+[model]
+encoder = "mamba-nd"
 """
 FILE_NAMES = {"captioning": "captions_{}.json", "vqa": "questions_{}.csv"}
 DEMO_SITES = {"captioner": "captioning", "answerer": "vqa"}
@@ -58,6 +71,50 @@ def write_demo(folder: Path, sites: dict[str, str] = DEMO_SITES, scene_count: in
     return path
 
 
+def write_clip_demo(folder: Path, clip_count: int = 100) -> Path:
+    """Two sites that answer questions about clips, with every default but the backbone and the encoder."""
+    path, header = folder / "federation.toml", "# The fedaim demo on clips. Paths are relative to this file.\n"
+    if path.exists():
+        if not path.read_bytes().startswith(header.encode()):
+            raise FedaimError(f"{path}: is not the file of the demo on clips. Choose another --out.")
+        return path
+    text = header + CLIP_PLAN
+    for name in ("site-a", "site-b"):
+        write_clips(folder / name, clip_count, seed=name)
+        text += f'\n[[clients]]\nname = "{name}"\ntask = "vqa"\n{data_lines("vqa", f"{name}/")}'
+    write_atomically(path, text)
+    return path
+
+
+def write_clips(folder: Path, count: int, seed: str) -> None:
+    """`count` clips for training, a fifth as many for validation, and half as many for test, each with its reverse."""
+    rng = random.Random(seed)
+    for split, size in zip(SPLITS, (count, max(2, count // 5), max(1, count // 2)), strict=True):
+        drawn = [clips.random_clip(rng) for _ in range(size)]
+        captions, questions = [], []
+        for number, clip in enumerate(drawn):
+            names = [f"{split}_clip_{number:04}/{place}.png" for place in range(clip.length)]
+            for name, frame in zip(names, clips.draw(clip), strict=True):
+                _write_picture(folder / "images" / name, frame)
+            for shown, frames in [(clip, names), *[(clip.reversed(), names[::-1])] * (split == "test")]:
+                captions += [{"image": frames, "caption": text} for text in clips.captions(shown)]
+                questions += [("|".join(frames), *pair) for pair in clips.questions(shown)]
+        write_json(folder / FILE_NAMES["captioning"].format(split), captions)
+        _write_questions(folder / FILE_NAMES["vqa"].format(split), questions)
+
+
+def _write_picture(path: Path, picture: Image) -> None:
+    content = io.BytesIO()
+    picture.save(content, "PNG", compress_level=3)
+    write_atomically(path, content.getvalue())
+
+
+def _write_questions(path: Path, rows: Sequence[Sequence[str]]) -> None:
+    table = io.StringIO()
+    csv.writer(table).writerows([("image", "question", "answer"), *rows])
+    write_atomically(path, table.getvalue())
+
+
 def data_lines(task: str, prefix: str = "") -> str:
     files = "".join(f'{split} = "{prefix}{FILE_NAMES[task].format(split)}"\n' for split in SPLITS)
     return f'images = "{prefix}images"\n{files}'
@@ -70,9 +127,7 @@ def write_site(folder: Path, task: str, count: int, seed: str) -> None:
     for split, start, stop in zip(SPLITS, bounds, bounds[1:], strict=False):
         drawn = {f"scene_{number:04}.png": scenes.random_scene(rng) for number in range(start, stop)}
         for name, scene in drawn.items():
-            picture = io.BytesIO()
-            scenes.draw(scene, rng).save(picture, "PNG", compress_level=3)
-            write_atomically(folder / "images" / name, picture.getvalue())
+            _write_picture(folder / "images" / name, scenes.draw(scene, rng))
         path = folder / FILE_NAMES[task].format(split)
         if task == "captioning":
             images = [{"id": number, "file_name": name} for number, name in enumerate(drawn, start)]
@@ -80,7 +135,5 @@ def write_site(folder: Path, task: str, count: int, seed: str) -> None:
             annotations = [{"id": i, "image_id": n, "caption": text} for i, (n, text) in enumerate(texts)]
             write_json(path, {"images": images, "annotations": annotations})
         else:
-            table = io.StringIO()
             rows = [(name, *pair) for name, scene in drawn.items() for pair in scenes.questions(scene, rng)]
-            csv.writer(table).writerows([("image", "question", "answer"), *rows])
-            write_atomically(path, table.getvalue())
+            _write_questions(path, rows)

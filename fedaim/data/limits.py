@@ -12,3 +12,5 @@ MAX_CONCEPTS = 20_000
 MAX_ARCHIVE_FILES = 2_000_000
 # Compressed data may unpack to this many bytes, or to this many times its size, whichever is more.
 ALWAYS_UNPACKED_BYTES, MAX_EXPANSION = 250_000_000, 200
+# A sample of several frames. One picture, and any file in an archive, has the limits above.
+MAX_VOLUME_BYTES, MAX_VOXELS, MAX_FRAMES, MAX_SAMPLE_FILES = 4_000_000_000, 2_000_000_000, 100_000, 5_000

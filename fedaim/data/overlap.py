@@ -1,4 +1,4 @@
-"""Counts the images that splits and sites have in common, by file content."""
+"""Counts the images that splits and sites have in common, by file content. One file in common is enough."""
 
 from collections.abc import Mapping
 from itertools import product
@@ -14,10 +14,17 @@ def find_overlaps(datasets: Mapping[str, Dataset]) -> list[Overlap]:
         (name, split): {dataset.digests[image]: image for image in dataset.images(split)}
         for (name, dataset), split in product(datasets.items(), SPLITS)
     }
+    trained = {
+        name: {file for image in data.images("train") for file in data.contents(image)}
+        for name, data in datasets.items()
+    }
     overlaps = []
     for (i, trainer), (j, holder), split in product(enumerate(datasets), enumerate(datasets), SPLITS):
-        held = content[holder, split]
-        if (split != "train" or i < j) and (common := content[trainer, "train"].keys() & held.keys()):
-            example = min(held[digest] for digest in common)
-            overlaps.append(Overlap(trainer, holder, split, len(common), len(held), example))
+        if split != "train" or i < j:
+            held, lists = content[holder, split], datasets[holder].files
+            common = {held[digest] for digest in trained[trainer].intersection(held)}
+            if lists:
+                common |= {image for image in held.values() if not trained[trainer].isdisjoint(lists.get(image, ()))}
+            if common:
+                overlaps.append(Overlap(trainer, holder, split, len(common), len(held), min(common)))
     return overlaps

@@ -4,14 +4,15 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from PIL.Image import Image
 
 from fedaim.data.containers.stored import OnDisk, Stored
-from fedaim.data.images.loading import load_image
+from fedaim.data.images.decoding import Wanted
+from fedaim.data.images.frames import read_frames
 from fedaim.settings.base import Split
 
 
@@ -54,16 +55,33 @@ class Dataset:
     splits: dict[Split, list[Sample]]
     digests: dict[str, str]  # image > SHA-256 of its file, in hex
     skipped: list[Skipped] = field(default_factory=list)
-    packed: dict[str, Stored] = field(default_factory=dict)  # the images that lie in an archive or a Parquet file
+    packed: dict[str, Stored] = field(default_factory=dict)  # images in an archive, a Parquet file or several files
     notes: list[str] = field(default_factory=list)  # what the user should know about how the files were read
     unnamed: list[str] = field(default_factory=list)  # images in the folder that no annotation names
+    lengths: dict[str, int] = field(default_factory=dict)  # of the images that have several frames
+    files: dict[str, list[str]] = field(default_factory=dict)  # digests, for the images that are several files
+    also: dict[Split, list[Sample]] = field(default_factory=dict)  # the samples of the site's other task
+
+    def of_both_tasks(self, split: Split) -> list[Sample]:
+        return self.splits[split] + self.also[split] if self.also else self.splits[split]
+
+    def other_task(self) -> "Dataset":
+        return replace(self, splits=self.also, also={})
 
     def images(self, split: Split) -> list[str]:
-        return list(dict.fromkeys(sample.image for sample in self.splits[split]))
+        return list(dict.fromkeys(sample.image for sample in self.of_both_tasks(split)))
 
-    def open_image(self, image: str, at_least: int = 1024) -> Image:
+    def open_frames(self, image: str, most: int = 1, at_least: int = 1024) -> list[Image]:
         """Upright RGB, wherever it is stored. A large picture comes back smaller, its sides still `at_least` long."""
-        return load_image(self.stored(image), at_least)
+        return read_frames(self.stored(image), Wanted(most, at_least)).pictures
+
+    def key(self, image: str) -> str:
+        """What a cache of features knows it by."""
+        return f"{self.digests[image]}-{self.lengths[image]}" if image in self.lengths else self.digests[image]
+
+    def contents(self, image: str) -> list[str]:
+        """The digest of each of its files."""
+        return self.files.get(image) or [self.digests[image]]
 
     def stored(self, image: str) -> Stored:
         return self.packed.get(image) or OnDisk(self.folder / image)
@@ -79,8 +97,8 @@ class Dataset:
     def content_id(self) -> str:
         """Changes with any image, text or split, and not when the folder moves."""
         digest = hashlib.sha256()
-        for split, samples in self.splits.items():
-            for s in samples:
+        for split in self.splits:
+            for s in self.of_both_tasks(split):
                 parts = [split, self.digests[s.image], s.question, s.references, *s.objects]
                 digest.update(json.dumps(parts).encode())
         return digest.hexdigest()

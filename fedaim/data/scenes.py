@@ -44,12 +44,15 @@ def draw(scene: list[Group], rng: random.Random) -> Image.Image:
     for group in scene:
         for row, column in rng.sample(PLACES[group.place], group.count):
             x, y = ((i + rng.uniform(0.46, 0.54)) * cell for i in (column, row))
-            r, fill = rng.uniform(0.39, 0.44) * cell, COLOURS[group.colour]
-            if group.shape == "triangle":
-                pen.polygon([(x, y - r), (x + r, y + r), (x - r, y + r)], fill)
-            else:
-                (pen.ellipse if group.shape == "circle" else pen.rectangle)((x - r, y - r, x + r, y + r), fill)
+            draw_shape(pen, group.shape, x, y, rng.uniform(0.39, 0.44) * cell, COLOURS[group.colour])
     return image.reduce(OVERSAMPLING)
+
+
+def draw_shape(pen: ImageDraw.ImageDraw, shape: str, x: float, y: float, r: float, fill: tuple[int, ...]) -> None:
+    if shape == "triangle":
+        pen.polygon([(x, y - r), (x + r, y + r), (x - r, y + r)], fill)
+    else:
+        (pen.ellipse if shape == "circle" else pen.rectangle)((x - r, y - r, x + r, y + r), fill)
 
 
 def captions(scene: list[Group]) -> list[str]:

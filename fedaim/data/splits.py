@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 
 from fedaim.data.images.files import without_suffix
 from fedaim.data.images.names import fold_name
+from fedaim.data.images.several import JOIN
 from fedaim.data.samples import Sample, Skipped
 from fedaim.errors import FedaimError
 from fedaim.settings.base import SPLITS, Split
@@ -50,6 +51,29 @@ def telling_names(images: Sequence[str], as_first_release: bool = False) -> dict
     return names
 
 
+def _with_shared_frames(groups: dict[str, str], images: Sequence[str]) -> dict[str, str]:
+    """Samples that have a file in common form one group, with any groups that they are in."""
+    named = Counter(part for image in images for part in set(image.split(JOIN)))
+    inside = {part: folder for part in named if (folder := part.rpartition("/")[0]) in named}  # a slice of a series
+    if max(named.values(), default=0) < 2 and not inside:
+        return groups
+    # Nodes are (1, a file) and (0, a group), so that the least of a set is a group's name if it has one.
+    parents: dict[tuple[int, str], tuple[int, str]] = {}
+
+    def root(node: tuple[int, str]) -> tuple[int, str]:
+        while parents.setdefault(node, node) != node:
+            parents[node] = node = parents[parents[node]]
+        return node
+
+    nodes = {image: [(1, inside.get(part, part)) for part in image.split(JOIN)] for image in images}
+    for image, own in nodes.items():
+        roots = {root(node) for node in [*own, *([(0, groups[image])] if image in groups else [])]}
+        parents |= dict.fromkeys(roots, min(roots))
+    homes = {image: root(own[0]) for image, own in nodes.items()}
+    sizes = Counter(homes.values())
+    return {image: home[1] for image, home in homes.items() if sizes[home] > 1 or image in groups}
+
+
 class Splitter:
     """Works in units, each of which goes to one split: a group such as a patient, or else an image."""
 
@@ -61,7 +85,9 @@ class Splitter:
                     f"{sample.image}: is in the groups '{self.groups[sample.image]}' and '{sample.group}'. Correct "
                     'one or, if the column is not one that splits must keep together, set columns = { group = "" }.'
                 )
-        self._names = telling_names(list(dict.fromkeys(sample.image for sample in samples)), as_first_release)
+        images = list(dict.fromkeys(sample.image for sample in samples))
+        self.groups = self.groups if as_first_release else _with_shared_frames(self.groups, images)
+        self._names = telling_names(images, as_first_release)
 
     def hashed_with_folders(self) -> list[str]:
         return [image for image, name in self._names.items() if "/" in name and image not in self.groups]

@@ -18,7 +18,7 @@ def summarise(task: Task, dataset: Dataset) -> dict[str, Any]:
         "task": task,
         "splits": {
             split: {
-                "images": len(dataset.images(split)),
+                "images": len({sample.image for sample in samples}),
                 "texts": len(samples) if is_vqa else sum(len(sample.references) for sample in samples),
             }
             for split, samples in dataset.splits.items()

@@ -99,7 +99,7 @@ def by_metric(comparisons: Sequence[Comparison]) -> dict[str, list[Comparison]]:
 def mean_over_sites(comparisons: Sequence[Comparison]) -> dict[str, float]:
     """By arm, for clients with one metric. The no-image floor comes first, if all of them have one."""
     floors = [comparison.floor for comparison in comparisons if comparison.floor is not None]
-    arms = [arm for arm in ("alone", "federated", "pooled") if all(arm in c.by_seed for c in comparisons)]
+    arms = [arm for arm in ("downloaded", "alone", "federated", "pooled") if all(arm in c.by_seed for c in comparisons)]
     means = {arm: fmean(comparison.means[arm] for comparison in comparisons) for arm in arms}
     return {"floor": fmean(floors), **means} if len(floors) == len(comparisons) else means
 

@@ -3,6 +3,7 @@
 # A title and a meaning.
 ARMS = {
     "floor": ("No image", "Guessing from the question alone, by the commonest answer to similar training questions."),
+    "downloaded": ("As downloaded", "The public pretrained model, with no training on any site's data."),
     "alone": ("Alone", "Each site trains by itself, on its own data."),
     "federated": ("Federated", "The sites train together, and their data stays at home."),
     "pooled": ("Pooled", "All the data is gathered in one place, which is what a federation avoids."),

@@ -10,7 +10,8 @@ from torch import Tensor
 from fedaim.data.samples import Dataset, Sample
 from fedaim.data.splits import by_image
 from fedaim.features.cache import FeatureCache
-from fedaim.settings.base import Split
+from fedaim.features.frames import lengths_of
+from fedaim.settings.base import Split, Task
 
 # The samples of each image in a batch.
 Groups = Sequence[Sequence[Sample]]
@@ -24,8 +25,9 @@ class Batches:
 
     @classmethod
     def of(cls, dataset: Dataset, split: Split, cache: FeatureCache) -> "Batches":
-        groups = by_image(dataset.splits[split])
-        return cls(cache, [dataset.digests[image] for image in groups], list(groups.values()))
+        """A site with two tasks trains on both, and is scored on one at a time."""
+        groups = by_image(dataset.of_both_tasks(split) if split == "train" else dataset.splits[split])
+        return cls(cache, [dataset.key(image) for image in groups], list(groups.values()))
 
     @classmethod
     def joined(cls, several: Sequence["Batches"]) -> "Batches":
@@ -47,6 +49,15 @@ class Batches:
     def features(self) -> Tensor:
         return torch.from_numpy(self.cache.load(self.digests))
 
+    def of_task(self, task: Task) -> "Batches":
+        places, groups = of_task(self.groups, task)
+        return Batches(self.cache, [self.digests[place] for place in places], groups)
+
+    def stills(self) -> Tensor:
+        """One frame of each image, from all along those that have several."""
+        samples = (self.take([place])[0][0] for place in range(len(self)))
+        return torch.stack([one if one.ndim == 2 else _one_frame(one, place) for place, one in enumerate(samples)])
+
     def take(self, indices: Sequence[int]) -> tuple[Tensor, Groups]:
         features = self.cache.load([self.digests[i] for i in indices])
         return torch.from_numpy(features), [self.groups[i] for i in indices]
@@ -65,3 +76,13 @@ class Batches:
             for batch in range(first, per_epoch):
                 yield self.take(order[batch * size : (batch + 1) * size])
             epoch, first = epoch + 1, 0
+
+
+def of_task(groups: Groups, task: Task) -> tuple[list[int], Groups]:
+    """The places of the images that have samples of this task, and those samples."""
+    found = [[sample for sample in group if bool(sample.question) == (task == "vqa")] for group in groups]
+    return [place for place, group in enumerate(found) if group], [group for group in found if group]
+
+
+def _one_frame(frames: Tensor, place: int) -> Tensor:
+    return frames[place % int(lengths_of(frames[None]))].clone()

@@ -15,9 +15,11 @@ from PIL.Image import Image
 
 from fedaim.data.containers.stored import Stored
 from fedaim.data.images.checks import load_checked, map_ahead, stored_order
+from fedaim.data.images.pictures import Source, frames_in
 from fedaim.data.samples import Dataset
+from fedaim.features.frames import padded
 from fedaim.machine.caches import cache_folder, check_writable
-from fedaim.machine.terminal import in_batches
+from fedaim.machine.terminal import in_batches, log
 from fedaim.storage.files import write_atomically
 from fedaim.storage.formats import FEATURE_CACHE
 
@@ -27,6 +29,7 @@ _BATCHES_AHEAD = 8  # enough for each of an extractor's workers to have one
 class Extractor(Protocol):
     key: str  # differs whenever the features would
     batch_size: int
+    frames: int  # the most that it takes of one sample
 
     def extract(self, images: Sequence[Image]) -> np.ndarray:
         """(images, 1 + cells, width): the whole image, then the grid's cells row by row."""
@@ -60,9 +63,12 @@ class FeatureStore:
         np.save(buffer, features.astype(np.float16))
         write_atomically(self.path(digest), buffer.getvalue())
 
+    def read(self, digest: str) -> np.ndarray:
+        """The file is mapped only while it is copied, so memory follows the batch, not the data set."""
+        return np.array(np.load(self.path(digest), mmap_mode="r"))
+
     def load(self, digests: Sequence[str]) -> np.ndarray:
-        """Each file is mapped only while it is copied, so memory follows the batch, not the data set."""
-        return np.stack([np.array(np.load(self.path(digest), mmap_mode="r")) for digest in digests])
+        return padded([self.read(digest) for digest in digests])
 
 
 class FeatureCache(FeatureStore):
@@ -70,22 +76,40 @@ class FeatureCache(FeatureStore):
         super().__init__(extractor.key)
         self.extractor = extractor
 
+    def path(self, digest: str) -> Path:
+        """A sample with several frames has a file for each number of them that is taken. See `Dataset.key`."""
+        digest, _, length = digest.partition("-")
+        return super().path(f"{digest}-{min(int(length), self.extractor.frames)}" if length else digest)
+
+    def extract(self, sources: Sequence[Source]) -> np.ndarray:
+        """As `load` would give them, for samples that are not to be cached."""
+        samples = [frames_in(source, self.extractor.frames) for source in sources]
+        if cut := [sample for sample in samples if sample.length > len(sample.pictures)]:
+            log.info("Of a sample's %d frames, %d evenly spaced ones are used.", cut[0].length, len(cut[0].pictures))
+        return padded(self._of_frames([sample.pictures for sample in samples]))
+
+    def _of_frames(self, samples: Sequence[Sequence[Image]]) -> list[np.ndarray]:
+        frames, size = [frame for sample in samples for frame in sample], self.extractor.batch_size
+        rows = np.concatenate([self.extractor.extract(frames[i : i + size]) for i in range(0, len(frames), size)])
+        parts = np.split(rows, np.cumsum([len(sample) for sample in samples[:-1]], dtype=int))
+        return [part[0] if len(part) == 1 else part for part in parts]
+
     def fill(self, dataset: Dataset) -> None:
         """Extract what is missing or damaged."""
-        files = {digest: dataset.stored(image) for image, digest in dataset.digests.items()}
-        missing = [digest for digest in files if not self.holds(digest)]
+        files = {dataset.key(image): dataset.stored(image) for image in dataset.digests}
+        missing = [key for key in files if not self.holds(key)]
         if dataset.packed:
-            missing.sort(key=lambda digest: stored_order(files[digest]))
-        size = self.extractor.batch_size
+            missing.sort(key=lambda key: stored_order(files[key]))
+        size = max(1, self.extractor.batch_size // (self.extractor.frames if dataset.lengths else 1))
         batches = (
-            {digest: files[digest].fetched() for digest in missing[start : start + size]}
+            {key: files[key].fetched() for key in missing[start : start + size]}
             for start in range(0, len(missing), size)
         )
 
         def store(batch: dict[str, Stored]) -> None:
-            features = self.extractor.extract([load_checked(stored, digest) for digest, stored in batch.items()])
-            for digest, array in zip(batch, features, strict=True):
-                self.put(digest, array)
+            samples = [load_checked(at, key.partition("-")[0], self.extractor.frames) for key, at in batch.items()]
+            for key, array in zip(batch, self._of_frames(samples), strict=True):
+                self.put(key, array)
 
         if missing:
             store(next(batches))  # alone, as it loads the weights

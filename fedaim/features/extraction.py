@@ -10,8 +10,8 @@ from torch import Tensor
 from fedaim.data.samples import Dataset
 from fedaim.data.word_lists import read_concepts
 from fedaim.errors import FedaimError
-from fedaim.features.backbones import open_backbone
-from fedaim.features.cache import FeatureCache
+from fedaim.features.backbones import Backbone, open_backbone
+from fedaim.features.joined import open_cache
 from fedaim.settings.model import FeatureSettings
 
 
@@ -24,9 +24,9 @@ class FeatureFacts:
 
 
 class Features:
-    def __init__(self, settings: FeatureSettings) -> None:
+    def __init__(self, settings: FeatureSettings, second: Backbone | None = None) -> None:
         self.settings, self.backbone = settings, open_backbone(settings)
-        self.cache = FeatureCache(self.backbone)
+        self.cache = open_cache(self.backbone, second)
         self._words = read_concepts(settings.concepts, settings.phrases)
         self._zero_shot = self.backbone.has_text_side and settings.detector != "mil"
         if settings.detector == "zero-shot" and not self._zero_shot:
@@ -48,4 +48,4 @@ class Features:
         digest = hashlib.sha256("\n".join(["words", *self._words]).encode()).hexdigest()
         if not self.cache.holds(digest):
             self.cache.put(digest, self.backbone.embed_words(self._words))
-        return torch.from_numpy(self.cache.load([digest])[0].astype(np.float32))
+        return torch.from_numpy(self.cache.read(digest).astype(np.float32))

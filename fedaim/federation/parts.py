@@ -58,7 +58,7 @@ class Parts:
 
 
 def _aimnet_parts(agreement: Agreement) -> Iterator[Part]:
-    model, members = agreement.model, [member for member in agreement.clients if member.entry.on_aimnet]
+    model, members = agreement.model, [member for member in agreement.clients if member.on_aimnet]
     everyone = frozenset(member.name for member in members)
     if everyone:
         reveals = (
@@ -75,7 +75,8 @@ def _aimnet_parts(agreement: Agreement) -> Iterator[Part]:
             reveals = "Which words of the public concept list the site's texts use, and roughly how much."
             yield Part("concept adapter", task, ("adapter.",), team, team, reveals)
         # Captions teach the predictor. Sites of other tasks use it, and send nothing back for it.
-        if model.predictor and model.uses_concepts and task == "captioning":
+        is_used = not all(member.entry.is_pretrained for member in members)
+        if model.predictor and model.uses_concepts and task == "captioning" and is_used:
             reveals = "Which words of the public concept list occur together in the site's captions, and with what."
             yield Part("concept predictor", task, ("predictor.",), team, everyone, reveals)
 

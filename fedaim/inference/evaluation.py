@@ -12,7 +12,6 @@ from fedaim.eval.predictions import score, write_predictions
 from fedaim.eval.results import Assessment
 from fedaim.eval.vqa import VqaRule
 from fedaim.features.batches import Batches
-from fedaim.features.cache import FeatureCache
 from fedaim.inference.model import Model
 from fedaim.machine.terminal import log
 from fedaim.settings.data import DataSettings
@@ -26,7 +25,7 @@ def evaluate(
     """Write predictions.json, scores.json and assessment.json. Shuffling shows what the images are worth."""
     dataset = load_test_set(data)
     log_skipped(data.test[0].name, dataset.skipped)
-    cache = FeatureCache(model._backbone)
+    cache = model._cache
     cache.fill(dataset)
     test = Batches.of(dataset, "test", cache)
     if shuffle_images:
@@ -34,11 +33,11 @@ def evaluate(
         other = dict(zip(order, np.roll(order, 1), strict=True))  # a cycle: no image keeps its place
         test = replace(test, digests=[test.digests[other[i]] for i in range(len(test))])
     predictions = model._model.predict_all(test)
-    write_predictions(out / "predictions.json", model.task, test.samples, predictions)
-    scores = score(model.task, test.samples, predictions, vqa_rule=rule)
+    write_predictions(out / "predictions.json", data.task, test.samples, predictions)
+    scores = score(data.task, test.samples, predictions, vqa_rule=rule)
     for note in scores.notes:
         log.warning("%s", note)
     write_json(out / "scores.json", scores.values)
-    assessment = assess(model.task, test.samples, scores.each)
+    assessment = assess(data.task, test.samples, scores.each)
     ASSESSMENT.write(out / "assessment.json", assessment.model_dump())
     return scores.values, assessment

@@ -9,7 +9,7 @@ from fedaim.features.backbones import open_backbone
 from fedaim.features.model_folders import FROZEN
 from fedaim.features.pretrained import noting_opened
 from fedaim.inference.model_card import model_card
-from fedaim.models.folder import DESCRIPTION, WEIGHTS, read_model, renamed
+from fedaim.models.folder import BESIDE_PLAIN, DESCRIPTION, WEIGHTS, own_files, read_model, renamed
 from fedaim.storage.files import write_atomically
 from fedaim.storage.formats import MODEL
 
@@ -20,10 +20,10 @@ def export(folder: Path, out: Path, decoder: str | None = None, licence: str | N
     """`out` appears whole or not at all. Returns what the exported model still needs from elsewhere."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise FedaimError(f"{out}: is not an empty folder. Choose another --out.")
-    if (folder / CARD).exists() and (folder / FROZEN).exists():
+    if (folder / CARD).exists() and (own_files(folder) / FROZEN).exists():
         raise FedaimError(f"{folder}: is exported already. Copy the folder as it is.")
     with noting_opened() as sources:
-        _, features, trained_on = read_model(folder, decoder)
+        model, features, trained_on = read_model(folder, decoder)
     backbone = open_backbone(features)
     if backbone.key != trained_on:
         raise FedaimError(
@@ -33,7 +33,9 @@ def export(folder: Path, out: Path, decoder: str | None = None, licence: str | N
     out = out.resolve()
     out.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch:
-        draft, stored = Path(scratch, "draft"), MODEL.read(folder / DESCRIPTION)
+        top, stored = Path(scratch, "draft"), MODEL.read(folder / DESCRIPTION)
+        plain = model.export_plain(top)
+        draft = top / BESIDE_PLAIN if plain else top
         (draft / FROZEN).mkdir(parents=True)
         frozen = {source.name: source.copy_to(draft / FROZEN) for source in sources}
         if copy := backbone.copy_to(draft / FROZEN):
@@ -45,7 +47,7 @@ def export(folder: Path, out: Path, decoder: str | None = None, licence: str | N
         stored = renamed(stored, {name: f"./{copy}" for name, copy in copies.items() if Path(name).is_absolute()})
         MODEL.write(draft / DESCRIPTION, stored)
         shutil.copyfile(folder / WEIGHTS, draft / WEIGHTS)
-        card, needs = model_card(folder.resolve(), draft, stored, copies, licence)
-        write_atomically(draft / CARD, card)
-        draft.replace(out)
+        card, needs = model_card(folder.resolve(), draft, stored, copies, licence, plain)
+        write_atomically(top / CARD, card)
+        top.replace(out)
     return needs

@@ -12,15 +12,17 @@ import torch
 from PIL.Image import Image
 from torch import Tensor
 
-from fedaim.data.images.pictures import Picture, as_image
+from fedaim.data.containers.stored import Stored
+from fedaim.data.images.pictures import Picture, Source, as_source, frames_in
 from fedaim.data.limits import MAX_TEXT_LENGTH
 from fedaim.data.samples import Sample
 from fedaim.errors import FedaimError
 from fedaim.features.backbones import open_backbone
+from fedaim.features.joined import open_cache
 from fedaim.features.model_folders import FROZEN, models_from
 from fedaim.machine.devices import autocast, pick_device
 from fedaim.machine.terminal import in_batches, log
-from fedaim.models.folder import read_model
+from fedaim.models.folder import own_files, read_model
 from fedaim.settings.base import Task
 
 
@@ -28,20 +30,28 @@ class Model:
     """One client's trained model. Get one from `fedaim.load_model`."""
 
     def __init__(self, folder: str | PathLike[str], decoder: str | None = None) -> None:
-        self._folder, self._device = Path(folder), pick_device()
+        self._folder, self._device = own_files(Path(folder)), pick_device()
         with models_from(self._folder / FROZEN):
             model, features, trained_on = read_model(self._folder, decoder)
             self._model, self._backbone = model.to(self._device), open_backbone(features)
+        self._cache = open_cache(self._backbone, model.own_extractor())
         if self._backbone.key != trained_on:
             log.warning("%s: was trained on the backbone %s, not %s.", folder, trained_on, self._backbone.key)
 
     @property
     def task(self) -> Task:
-        """Either "captioning" or "vqa"."""
+        """Either "captioning" or "vqa". Of a model that does both, the one that its client names."""
         return self._model.tasks[0]
 
+    @property
+    def tasks(self) -> tuple[Task, ...]:
+        return self._model.tasks
+
     def caption(self, image: Picture) -> str:
-        """Describe an image, given as a path, bytes, an open file, a NumPy array or a Pillow image."""
+        """Describe an image, given as a path, bytes, an open file, a NumPy array or a Pillow image.
+
+        A list of those is one sample of several images. So is a video, a volume or a folder with a DICOM series.
+        """
         return self.caption_all([image])[0]
 
     def caption_all(self, images: Sequence[Picture]) -> list[str]:
@@ -63,14 +73,14 @@ class Model:
         """The image, darkened wherever it gave no support to the model's caption, or its answer to `question`."""
         return next(captions(self, [image]) if question is None else answers(self, [image], [question])).look()
 
-    def _extracted(self, images: Sequence[Picture], doing: str) -> Iterator[tuple[list[Image], Tensor]]:
+    def _extracted(self, images: Sequence[Picture | Stored], doing: str) -> Iterator[tuple[list[Source], Tensor]]:
         if isinstance(images, str | bytes | PathLike) or not hasattr(images, "__len__"):
             raise FedaimError("Give a list of images, even if there is only one.")
         if isinstance(images, np.ndarray) and images.ndim == 3 and images.shape[2] <= 4:
             raise FedaimError(f"The array has the shape {images.shape}, which is one image. Put it in a list.")
         for batch in in_batches(images, self._backbone.batch_size, doing):
-            pictures = [as_image(picture) for picture in batch]
-            yield pictures, torch.from_numpy(self._backbone.extract(pictures)).to(self._device)
+            sources = list(map(as_source, batch))
+            yield sources, torch.from_numpy(self._cache.extract(sources)).to(self._device)
 
 
 @dataclass
@@ -80,7 +90,12 @@ class Output:
     likeliest: dict[str, float] = field(default_factory=dict)
 
 
-def captions(model: Model, images: Sequence[Picture]) -> Iterator[Output]:
+def _look(model: Model, source: Source, features: Tensor, said: Sample) -> Image:
+    """Of several frames, the middle one is shown."""
+    return model._model.look(frames_in(source, 1).pictures[0], features, said)
+
+
+def captions(model: Model, images: Sequence[Picture | Stored]) -> Iterator[Output]:
     network = model._model
     if "captioning" not in network.tasks:
         raise FedaimError(f"{model._folder}: this model answers questions. Use ask, or name a captioning client.")
@@ -88,10 +103,12 @@ def captions(model: Model, images: Sequence[Picture]) -> Iterator[Output]:
         with torch.no_grad(), autocast(model._device):
             texts = network.predict(features, [[Sample(0, "", ())]] * len(features))
         for picture, row, text in zip(pictures, features, texts, strict=True):
-            yield Output(text, partial(network.look, picture, row, Sample(0, "", (text,))))
+            yield Output(text, partial(_look, model, picture, row, Sample(0, "", (text,))))
 
 
-def answers(model: Model, images: Sequence[Picture], questions: Sequence[str], top: int = 1) -> Iterator[Output]:
+def answers(
+    model: Model, images: Sequence[Picture | Stored], questions: Sequence[str], top: int = 1
+) -> Iterator[Output]:
     """For each image in turn, one for each question."""
     network = model._model
     if "vqa" not in network.tasks:
@@ -108,4 +125,4 @@ def answers(model: Model, images: Sequence[Picture], questions: Sequence[str], t
         asked = product(zip(pictures, features, strict=True), questions)
         for ((picture, row), question), likeliest in zip(asked, ranked, strict=True):
             said = Sample(0, "", (next(iter(likeliest)),), question)
-            yield Output(said.references[0], partial(network.look, picture, row, said), likeliest)
+            yield Output(said.references[0], partial(_look, model, picture, row, said), likeliest)

@@ -13,6 +13,7 @@ from fedaim.errors import FedaimError
 from fedaim.eval.glossary import explain
 from fedaim.eval.pages import render
 from fedaim.eval.results import ClientResult
+from fedaim.eval.scores import MAIN_METRIC
 from fedaim.features.regions import IMPORTED
 from fedaim.models.catalog import is_own_decoder
 from fedaim.storage.run_folder import RunFolder
@@ -21,7 +22,7 @@ PIPELINES = {"captioning": "image-to-text", "vqa": "visual-question-answering"}
 # The lists of model.json that can hold a site's own text.
 TEXT_LISTS = {
     "question_words": "single words of the training questions, in alphabetical order",
-    "answers": "whole answers that the model can give",
+    "answers": "whole answers, as the site spells them",
     "words": "single words that it can read or write",
     "concepts": "entries of the concept list that the sites agreed on",
 }
@@ -35,7 +36,12 @@ class Frozen:
 
 
 def model_card(
-    source: Path, exported: Path, stored: Mapping[str, Any], copies: Mapping[str, str], licence: str | None
+    source: Path,
+    exported: Path,
+    stored: Mapping[str, Any],
+    copies: Mapping[str, str],
+    licence: str | None,
+    plain: Mapping[str, Any] | None,
 ) -> tuple[str, list[str]]:
     """The card, and what the model needs besides its folder. `copies` gives each frozen model's place in that."""
     if licence is not None and not re.fullmatch(r"[a-z0-9][a-z0-9.+-]{0,63}", licence):
@@ -47,9 +53,9 @@ def model_card(
     frozen = [Frozen(_public_name(name), copy, _licence(exported / copy)) for name, copy in copies.items()]
     pipeline = PIPELINES[stored["task"]]
     header = ModelCardData(
-        library_name="fedaim",
+        library_name="transformers" if plain else "fedaim",
         license=licence,
-        pipeline_tag=pipeline,
+        pipeline_tag="image-text-to-text" if plain else pipeline,
         tags=["federated-learning"],
         base_model=[model.name for model in frozen if "/" in model.name] or None,
         model_name=source.name,
@@ -60,6 +66,12 @@ def model_card(
         or None,
     )
     needs = _needs(stored)
+    if plain and plain["validated"]:
+        needs.append(
+            "Under plain transformers the model lacks aimNet's bridge. Its validation {} is {:.1f} with the bridge "
+            "and {:.1f} without it. fedaim loads it whole.".format(MAIN_METRIC[stored["task"]], *plain["validated"])
+        )
+    lists = {key: len(stored.get(key) or ()) + len((stored.get("also") or {}).get(key, ())) for key in TEXT_LISTS}
     card = render(
         "model_card.md",
         header=header.to_yaml(),
@@ -70,7 +82,8 @@ def model_card(
         frozen=frozen,
         licence=licence,
         needs=needs,
-        texts={key: (len(stored[key]), meaning) for key, meaning in TEXT_LISTS.items() if stored.get(key)},
+        plain=plain,
+        texts={key: (lists[key], meaning) for key, meaning in TEXT_LISTS.items() if lists[key]},
         explain=explain,
     )
     return card, needs

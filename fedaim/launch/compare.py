@@ -19,6 +19,7 @@ from fedaim.launch.resuming import as_begun, defaults_in, histories_in
 from fedaim.launch.workers import side_by_side
 from fedaim.machine.terminal import log
 from fedaim.models.families import family_of, open_features
+from fedaim.models.seam import Arm
 from fedaim.settings import derived
 from fedaim.settings.schema import Agreement, Federation
 from fedaim.storage.run_folder import RunFolder
@@ -96,8 +97,8 @@ def compare(
 
 def _in_turn(due: list[Job]) -> list[list[Job]]:
     """The longest first, unless a federated site may fall back on its run alone, which must then have finished."""
-    sizes = ((job.plan, len(data.images("train"))) for job in due for data in job.datasets.values())
-    if not any(may_fall_back(plan, images) for plan, images in sizes):
+    sizes = ((job.plan, m, len(job.datasets[m.name].images("train"))) for job in due for m in job.plan.clients)
+    if not any(may_fall_back(*size) for size in sizes):
         return [sorted(due, key=lambda job: -len(job.plan.clients))]
     batches = ([job for job in due if (len(job.plan.clients) > 1) == is_joint] for is_joint in (False, True))
     return [batch for batch in batches if batch]
@@ -122,11 +123,11 @@ def _jobs(plan: Agreement, datasets: Mapping[str, Dataset], out: Path, quick: bo
     runs = out / "runs" / f"seed-{plan.seed}"
     for member in plan.clients:
         arms = family_of(member.entry).arms.items()
-        solo = {name: arm.changes for name, arm in arms if (ablation if arm.is_ablation else not quick)}
-        solo["alone"] = {}
-        for name, changes in solo.items():
-            own = {member.name: datasets[member.name]}
-            yield Job(name, derived.alone(plan, member, changes), own, RunFolder(runs / name / member.name))
+        solo = {name: arm for name, arm in arms if (ablation if arm.is_ablation else not quick)}
+        solo["alone"] = Arm({})
+        for name, arm in solo.items():
+            own, changed = {member.name: datasets[member.name]}, derived.with_values(member, arm.client)
+            yield Job(name, derived.alone(plan, changed, arm.changes), own, RunFolder(runs / name / member.name))
     yield Job("federated", plan, datasets, RunFolder(runs / "federated"))
     if not quick:
         yield Job("pooled", derived.without_sharing(plan), datasets, RunFolder(runs / "pooled"))

@@ -10,7 +10,7 @@ from fedaim.eval.predictions import main_scores
 from fedaim.eval.results import ClientResult
 from fedaim.features.backbones import open_backbone
 from fedaim.features.batches import Batches
-from fedaim.features.cache import FeatureCache
+from fedaim.features.joined import open_cache
 from fedaim.machine.devices import pick_device
 from fedaim.machine.terminal import log
 from fedaim.models.folder import read_model
@@ -35,7 +35,7 @@ def on_test_sets(trained: Sequence[Trained], datasets: Mapping[str, Dataset]) ->
         if due := [key for key in tests if key not in scores[place]]:
             log.info("Testing %s on the other sites' test sets", folder.model(member.name))
             model, features, _ = read_model(folder.model(member.name), member.decoder)
-            model, cache = model.to(pick_device()), FeatureCache(open_backbone(features))
+            model, cache = model.to(pick_device()), open_cache(open_backbone(features), model.own_extractor())
             for key in due:
                 cache.fill(tests[key])
                 predicted[key][place] = model.predict_all(Batches.of(tests[key], "test", cache))

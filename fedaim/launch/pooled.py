@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from statistics import fmean
 
@@ -13,15 +13,15 @@ from fedaim.eval.results import ClientResult
 from fedaim.features.batches import Batches
 from fedaim.federation.parts import Part, Parts
 from fedaim.machine.terminal import log
-from fedaim.models.families import new_model, open_features
-from fedaim.models.seam import LocalModel
+from fedaim.models.families import new_model, open_features, schedule_of
+from fedaim.models.seam import LocalModel, Schedule
 from fedaim.settings.member import Member
 from fedaim.settings.schema import Agreement
 from fedaim.storage.checkpoints import Checkpoint, Stateful
 from fedaim.storage.run_folder import RunFolder
 from fedaim.training.finishing import finish
 from fedaim.training.learner import Learner
-from fedaim.training.trainer import Trainer, steps_per_round
+from fedaim.training.trainer import Trainer
 
 
 @dataclass
@@ -38,8 +38,9 @@ def train_pooled(plan: Agreement, datasets: Mapping[str, Dataset], folder: RunFo
     checkpoint.restore()
     for number in range(teams[0].learners[0].choice.latest_round + 1, plan.rounds + 1):
         turns = list(zip_longest(*(team.trainer.round_steps(number) for team in teams)))
-        for team, losses in zip(teams, zip(*turns, strict=True), strict=True):
-            loss = team.trainer.checked(fmean(float(loss) for loss in losses if loss is not None), number)
+        for place, team in enumerate(teams):
+            losses = [float(turn[place]) for turn in turns if turn[place] is not None]
+            loss = team.trainer.checked(fmean(losses), number) if losses else None
             for learner in team.learners:
                 learner.choice.end_round(number, loss)
         checkpoint.save()
@@ -64,7 +65,8 @@ def _teams(plan: Agreement, datasets: Mapping[str, Dataset]) -> list[Team]:
     facts = {member.name: features[member.name].prepare(datasets[member.name]) for member in plan.clients}
     alike: dict[str, list[Member]] = defaultdict(list)
     for member in plan.clients:
-        alike["-".join(filter(None, (member.task, member.decoder, member.language_model)))].append(member)
+        shape = f"{member.tuning.rank}-{member.tuning.bridge}" if member.tuning else None
+        alike["-".join(filter(None, (member.task, member.decoder, member.language_model, shape)))].append(member)
     teams: list[Team] = []
     in_use: dict[tuple[Part, str], nn.Parameter] = {}
     for key, members in alike.items():
@@ -72,9 +74,15 @@ def _teams(plan: Agreement, datasets: Mapping[str, Dataset]) -> list[Team]:
         train = Batches.joined(each)
         model = new_model(plan, members[0], train, facts[members[0].name])
         _tie(model, members[0].name, parts, in_use)
-        trainer = Trainer(key, plan, model, train, steps=sum(steps_per_round(plan, len(one)) for one in each))
+        schedules = [schedule_of(plan, member, len(one)) for member, one in zip(members, each, strict=True)]
+        trainer = Trainer(key, plan, model, train, _together(schedules))
         teams.append(Team(trainer, [Learner(plan, m, model, datasets[m.name], features[m.name]) for m in members]))
     return teams
+
+
+def _together(schedules: list[Schedule]) -> Schedule:
+    sides = [schedule.side for schedule in schedules if schedule.side]
+    return replace(schedules[0], steps=sum(one.steps for one in schedules), side=_together(sides) if sides else None)
 
 
 def _tie(model: LocalModel, site: str, parts: Parts, in_use: dict[tuple[Part, str], nn.Parameter]) -> None:

@@ -55,3 +55,12 @@ def autocast(device: torch.device) -> torch.autocast:
 
 def _has_bf16(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def frozen_dtype(device: torch.device) -> torch.dtype:
+    """For large pretrained weights: bf16 where the hardware multiplies it, unless FEDAIM_PRECISION says otherwise."""
+    name = os.environ.get("FEDAIM_PRECISION", "").strip().lower() or "auto"
+    if name not in ("auto", "float32", "bfloat16"):
+        raise FedaimError(f"FEDAIM_PRECISION: '{name}' is not a precision. Choose from: auto, float32, bfloat16.")
+    is_native = _has_bf16(device) if device.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if name == "bfloat16" or (name == "auto" and is_native) else torch.float32

@@ -7,6 +7,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from fedaim.features.frames import middle_frame
 from fedaim.features.regions import BOX
 from fedaim.models.spec import ModelSpec
 from fedaim.settings.model import REGION_GRID, REGIONS
@@ -26,7 +27,7 @@ def support(features: Tensor, spec: ModelSpec, loss: Callable[[Tensor], Tensor])
     losses = []
     for part in range(-1, REGIONS):  # the first hides nothing
         hidden = features.clone()
-        hidden[1:][part_of_cell == part, vector] = features[1:, vector].mean(0)
+        hidden[..., 1:, :][..., part_of_cell == part, vector] = features[..., 1:, vector].mean(-2, keepdim=True)
         losses.append(float(loss(hidden[None])))
     return (np.array(losses[1:], np.float32) - np.float32(losses[0])).clip(min=0)
 
@@ -40,7 +41,11 @@ def spotlight(picture: Image.Image, features: Tensor, spec: ModelSpec, loss: Cal
         light = np.asarray(grid.resize(picture.size, Image.Resampling.BICUBIC))
     else:
         light = np.zeros(picture.size[::-1], np.float32)
-        boxes = (features[1:, BOX].float().cpu().numpy() * np.tile(picture.size, 2)).round().astype(int)
+        boxes = (
+            (middle_frame(features[None])[0, 1:, BOX].float().cpu().numpy() * np.tile(picture.size, 2))
+            .round()
+            .astype(int)
+        )
         for weight, (left, top, right, bottom) in zip(weights, boxes, strict=True):
             light[top:bottom, left:right] = np.maximum(light[top:bottom, left:right], weight)
     mask = Image.fromarray((255 * (DARKEST + (1 - DARKEST) * light.clip(0, 1))).astype(np.uint8))

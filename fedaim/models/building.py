@@ -91,7 +91,7 @@ def _put_public_words_first(spec: ModelSpec) -> None:
 def start_from_site(model: AimNetModel, member: Member, train: Batches, facts: FeatureFacts) -> None:
     samples = train.samples
     outputs = (text for sample in spread(samples) for text in sample.references)
-    model.start_from(facts.text_vectors, train.spread(STATISTICS_IMAGES).features().float(), outputs)
+    model.start_from(facts.text_vectors, train.spread(STATISTICS_IMAGES).stills().float(), outputs)
     # A shared weight's start is sent to the server, so it must not show the site's frequencies.
     if isinstance(model, Captioner) and not (member.share_decoder and "decoder.word_bias" in model.shareable()):
         model.start_from_frequencies(spread(texts_of(member.task, samples)))

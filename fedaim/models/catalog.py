@@ -24,6 +24,7 @@ class Decoder:
     on_aimnet: bool = True
     parts: tuple[OwnPart, ...] = ()
     takes_language_model: bool = False
+    is_pretrained: bool = False  # a frozen model with an adapter, trained as the client's `tuning` says
     step_cost: float = 1.0  # of a training step, beside one of the paper's decoders; for forecasts
 
 
@@ -45,6 +46,12 @@ _MATCHING_DECODER = OwnPart(
     "decoder.",
     "It has no row for any answer, but it learns to give the site's answers: a reader can test whether a question "
     "or an answer that they guess is used there, and for what kind of image.",
+)
+_ADAPTER = OwnPart(
+    "decoder",
+    "decoder.",
+    "The adapter and the bridge of a pretrained model. They learn to write the site's captions or answers: a reader "
+    "with the public model can test which words and phrases those use, and may get whole sentences back.",
 )
 DECODERS: dict[str, Decoder] = {}
 DEFAULTS = {"captioning": "subword", "vqa": "matching"}
@@ -78,3 +85,13 @@ register(Decoder("nbt", ("captioning",), _PAPER, parts=(_WHOLE_DECODER,)))
 register(Decoder("transformer", ("captioning",), _PAPER, parts=(_WHOLE_DECODER,), takes_language_model=True))
 register(Decoder("butd", ("vqa",), _PAPER, parts=(_WHOLE_DECODER,)))
 register(Decoder("ban", ("vqa",), _PAPER, parts=(_WHOLE_DECODER,)))
+register(
+    Decoder(
+        "vlm",
+        ("captioning", "vqa"),
+        "fedaim.models.vlm.family:VlmFamily",
+        parts=(_ADAPTER,),
+        takes_language_model=True,
+        is_pretrained=True,
+    )
+)

@@ -9,7 +9,7 @@ from fedaim.features.batches import Batches
 from fedaim.features.extraction import FeatureFacts, Features
 from fedaim.features.pretrained import Pretrained
 from fedaim.models.catalog import Decoder
-from fedaim.models.seam import Family, LocalModel
+from fedaim.models.seam import Family, LocalModel, Schedule
 from fedaim.settings.member import Member
 from fedaim.settings.model import FeatureSettings
 from fedaim.settings.schema import Plan
@@ -22,16 +22,17 @@ def family_of(decoder: Decoder) -> Family:
 
 def open_features(plan: Plan, members: Iterable[Member]) -> dict[str, Features]:
     """Each client's extractor, checked against its decoder. Clients that use the same one share it."""
-    opened: dict[FeatureSettings, Features] = {}
+    opened: dict[tuple[FeatureSettings, object], Features] = {}
     found = {}
     for member in members:
         family = family_of(member.entry)
-        if (settings := family.extractor(plan, member)) not in opened:
-            opened[settings] = Features(settings)
-        family.check(member, opened[settings])
-        if member.entry.on_aimnet:
-            _check_encoder(plan, opened[settings])
-        found[member.name] = opened[settings]
+        settings, own = family.extractor(plan, member), family.own_extractor(member)
+        if (key := (settings, own and (own.key, own.frames))) not in opened:
+            opened[key] = Features(settings, own)
+        family.check(member, opened[key])
+        if member.on_aimnet:
+            _check_encoder(plan, opened[key])
+        found[member.name] = opened[key]
     return found
 
 
@@ -62,3 +63,7 @@ def try_loading(plan: Plan, members: Sequence[Member]) -> list[str]:
 
 def new_model(plan: Plan, member: Member, train: Batches, facts: FeatureFacts) -> LocalModel:
     return family_of(member.entry).build(plan, member, train, facts)
+
+
+def schedule_of(plan: Plan, member: Member, images: int) -> Schedule:
+    return family_of(member.entry).schedule(plan, member, images)

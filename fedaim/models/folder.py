@@ -22,6 +22,7 @@ from fedaim.storage.files import write_atomically
 from fedaim.storage.formats import MODEL
 
 DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
+BESIDE_PLAIN = "fedaim"
 
 
 def save_model(folder: Path, model: LocalModel, member: Member, features: FeatureSettings, backbone_key: str) -> None:
@@ -38,6 +39,11 @@ def save_model(folder: Path, model: LocalModel, member: Member, features: Featur
             **model.description(),
         },
     )
+
+
+def own_files(folder: Path) -> Path:
+    """An export for plain transformers has fedaim's files in a folder of their own."""
+    return folder / BESIDE_PLAIN if (folder / BESIDE_PLAIN / DESCRIPTION).is_file() else folder
 
 
 def read_model(folder: Path, decoder: str | None = None) -> tuple[LocalModel, FeatureSettings, str]:

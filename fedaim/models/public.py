@@ -1,6 +1,7 @@
 """The families whose decoders know words only by public vectors, and so can be shared in any domain."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 from fedaim.aimnet.shared import SharedEncoder
 from fedaim.data.samples import Sample
@@ -17,11 +18,14 @@ from fedaim.models.text.encoder import TextEncoder, open_text_encoder
 from fedaim.models.text.subwords import SubwordVocabulary, used_subwords
 from fedaim.models.vqa.answerer import frequent_answers
 from fedaim.models.vqa.matching import MAX_ANSWERS, MatchingAnswerer
+from fedaim.settings.base import Task
 from fedaim.settings.member import Member
 from fedaim.settings.schema import Plan
 
 
 class _OnTextEncoder(PaperFamily):
+    partners: ClassVar[Mapping[Task, str]] = {"captioning": "subword", "vqa": "matching"}
+
     def pretrained(self, plan: Plan, member: Member) -> list[Pretrained]:
         source = _encoder_of(plan).source
         return [source] if source else []

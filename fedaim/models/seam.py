@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
@@ -15,9 +16,10 @@ from PIL.Image import Image
 from torch import Tensor, nn
 
 from fedaim.aimnet.shared import InputShape
-from fedaim.data.samples import Sample
+from fedaim.data.samples import Dataset, Sample
 from fedaim.errors import FedaimError
 from fedaim.eval.results import Pointer
+from fedaim.features.backbones import Backbone
 from fedaim.features.batches import Batches, Groups
 from fedaim.features.extraction import FeatureFacts, Features
 from fedaim.features.pretrained import Pretrained
@@ -30,6 +32,7 @@ from fedaim.storage.checkpoints import Arrays, State
 
 PREDICTION_BATCH = 64
 WEIGHT_DECAY = 0.1
+MIN_STEPS, ROUNDS_PER_EPOCH, VALIDATION_IMAGES = 8, 4, 1_000
 Loss = Callable[[Tensor, Groups], Tensor]
 
 
@@ -39,6 +42,24 @@ class Explanation:
 
     concepts: list[str] = field(default_factory=list)
     pointers: list[Pointer] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Some of a batch's images, which go through the model together."""
+
+    images: Sequence[int]
+    groups: Groups
+    share: float  # of the batch's loss
+
+
+@dataclass(frozen=True)
+class Schedule:
+    batch_size: int
+    steps: int  # of one round
+    validate_every: int  # rounds
+    validation_images: int
+    side: "Schedule | None" = None  # of the side losses, if theirs is another
 
 
 class LocalModel(nn.Module, ABC):
@@ -94,6 +115,10 @@ class LocalModel(nn.Module, ABC):
             alike[WEIGHT_DECAY if is_matrix else 0.0, self.rate_of(name)].append(parameter)
         return [{"params": members, "weight_decay": decay, "rate": rate} for (decay, rate), members in alike.items()]
 
+    def passes(self, groups: Groups) -> list[Pass] | None:
+        """A large model takes a batch in several passes, and a site's processes divide those among them."""
+        return None
+
     def side_losses(self) -> Sequence[Loss]:
         """Each gets steps of its own after those of `loss`, in every round."""
         return ()
@@ -132,6 +157,14 @@ class LocalModel(nn.Module, ABC):
 
     # Use
 
+    def own_extractor(self) -> Backbone | None:
+        """As `Family.own_extractor` gave it."""
+        return None
+
+    def export_plain(self, folder: Path) -> dict[str, Any] | None:
+        """Write files that run without fedaim, if this kind of model can. Returns facts for the model card."""
+        return None
+
     def explain(self, features: Tensor, predictions: Sequence[str]) -> list[Explanation]:
         """For one prediction about each image."""
         return [Explanation() for _ in predictions]
@@ -162,10 +195,23 @@ class Stage:
 
 @dataclass(frozen=True)
 class Arm:
-    """An arm of a comparison in which each site trains alone, with other model settings."""
+    """An arm of a comparison in which each site trains alone, with other settings."""
 
-    changes: Mapping[str, Any]
+    changes: Mapping[str, Any]  # to [model]
     is_ablation: bool = False  # trained only when asked for
+    client: Mapping[str, Any] = field(default_factory=dict)  # changes to the client, by keys such as "tuning.rank"
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Floating-point operations for one image, and the sizes of what is stored."""
+
+    dtype: torch.dtype
+    extraction: float  # by the family's own extractor
+    training: float
+    prediction: float
+    cached_numbers: int
+    trained_weights: int
 
 
 class Family(ABC):
@@ -173,6 +219,19 @@ class Family(ABC):
 
     def extractor(self, plan: Plan, member: Member) -> FeatureSettings:
         return plan.features
+
+    def own_extractor(self, member: Member) -> Backbone | None:
+        """A second one, which is no part of the agreement. Its features come joined to the first's."""
+        return None
+
+    def schedule(self, plan: Plan, member: Member, images: int) -> Schedule:
+        training = plan.training
+        steps = training.steps or max(MIN_STEPS, round(images / training.batch_size / ROUNDS_PER_EPOCH))
+        return Schedule(training.batch_size, steps, training.validate_every, VALIDATION_IMAGES)
+
+    def cost(self, plan: Plan, member: Member, dataset: Dataset) -> Cost | None:
+        """For a forecast, if the model is unlike a decoder on aimNet."""
+        return None
 
     def pretrained(self, plan: Plan, member: Member) -> list[Pretrained]:
         """The pretrained models that `build` loads, besides the extractor's."""

@@ -84,7 +84,7 @@ class Roster:
         if not 1 <= (images := numbers.get("images", 1)) <= replies.MAX_IMAGES:
             raise BadReply(f"claims {images:,} training images")
         extractor = {}
-        if self._members[name].entry.on_aimnet:
+        if self._members[name].on_aimnet:
             extractor = {key: value for key, value in numbers.items() if key in EXTRACTOR_NUMBERS}
             replies.check_extractor(extractor, self.agreement.features.grid)
         start = replies.check_values(replies.read_arrays(message))

@@ -18,6 +18,7 @@ from fedaim.errors import suggest
 
 Task = Literal["captioning", "vqa"]
 Split = Literal["train", "val", "test"]
+OTHER_TASK: dict[Task, Task] = {"captioning": "vqa", "vqa": "captioning"}
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 # Those of `schema.Plan` that are no table. TOML puts a key that follows a [table] inside it.
 TOP_LEVEL_KEYS = ("topology", "seed", "rounds", "meteor", "strategy")

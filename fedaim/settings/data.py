@@ -33,6 +33,16 @@ class Columns(Settings):
     choices: Annotated[Header, Earlier(None)] = None  # a list, in which the answer is a position or a letter
 
 
+class OtherTask(Settings):
+    """Texts for the other task, about images in the same folder."""
+
+    annotations: Files = ()
+    train: Files = ()
+    val: Files = ()
+    test: Files = ()
+    columns: Columns = Columns()
+
+
 class DataSettings(Settings):
     """Where one site's photographs and text are. These never leave the site."""
 
@@ -49,6 +59,7 @@ class DataSettings(Settings):
     limit: int | None = Field(default=None, ge=1)
     train_limit: int | None = Field(default=None, ge=1)
     shard: str | None = None
+    also: Annotated[OtherTask | None, Earlier(None)] = None
 
     @field_validator("encoding")
     @classmethod

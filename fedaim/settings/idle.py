@@ -27,15 +27,18 @@ def _idle_if_set(agreement: Agreement) -> Iterator[tuple[str, str]]:
     strategy, model = agreement.strategy.name, agreement.model
     tasks = {member.task for member in agreement.clients}
     is_robust, with_strategy = strategy in ("median", "trimmed-mean"), f'with the strategy "{strategy}"'
+    is_all_tuned = all(member.tuning for member in agreement.clients)
     rules = [
         (strategy != "fedprox", with_strategy, ["strategy.proximal"]),
         (strategy not in ("fedavgm", "fedadam"), with_strategy, ["strategy.momentum"]),
         (strategy != "trimmed-mean", with_strategy, ["strategy.trim"]),
         (is_robust, with_strategy, ["strategy.weighting"]),
         (len(tasks) == 1 and not is_robust, "when all sites do one task", ["strategy.weighting"]),
+        (is_all_tuned, "when every site has `tuning`", ["training.validate_every", "training.self_critical_rounds"]),
         (len(agreement.clients) == 1, "with one site", ["strategy.learning_rate"]),
         (not agreement.privacy.noise, "without privacy.noise", ["privacy.delta"]),
         (model.encoder == "none", "without model.encoder", ["model.encoder_depth", "model.encoder_order"]),
+        (model.encoder == "none", "without model.encoder", ["model.encoder_layer"]),
         (not model.uses_concepts, "without aligning or integrating", ["model.predictor", "features.detector"]),
         (
             "captioning" not in tasks,

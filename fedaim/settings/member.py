@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 import regex
 from pydantic import (
     AfterValidator,
+    Field,
     field_validator,
     model_validator,
 )
@@ -19,6 +20,21 @@ from fedaim.settings.data import DataSettings
 DecoderName = Annotated[str, AfterValidator(lambda name: (name if is_own_decoder(name) else name.lower()).strip())]
 
 
+class Tuning(Settings):
+    """How a site trains a pretrained vision-language model."""
+
+    bridge: bool = True
+    rank: int = Field(default=8, ge=1, le=1024)
+    learning_rate: float = Field(default=5e-4, gt=0, le=1)
+    epochs: float = Field(default=2.0, ge=0, le=10_000)
+    batch_size: int = Field(default=4, ge=1, le=4096)
+    images_per_pass: int = Field(default=2, ge=1, le=4096)
+    gradient_checkpointing: bool = False
+    frames: int = Field(default=4, ge=1, le=64)
+    validations: int = Field(default=2, ge=1)
+    validation_images: int = Field(default=50, ge=1)
+
+
 class Member(Settings):
     """A client as the others know it."""
 
@@ -28,11 +44,14 @@ class Member(Settings):
     language_model: ModelName | None = None
     share_decoder: bool = False
     share_verdict: Annotated[bool, Earlier(False)] = False
+    tuning: Annotated[Tuning | None, Earlier(None)] = None
 
     @classmethod
     def _with_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
         task: Task = "vqa" if str(given.get("task")).strip().lower() == "vqa" else "captioning"
-        return {"decoder": catalog.DEFAULTS[task], **given}
+        entry = catalog.find(str(given.get("decoder")).strip().lower())
+        tuning: dict[str, Any] = {"tuning": given.get("tuning") or {}} if entry and entry.is_pretrained else {}
+        return {"decoder": catalog.DEFAULTS[task], **given, **tuning}
 
     @field_validator("name")
     @classmethod
@@ -44,15 +63,20 @@ class Member(Settings):
 
     @model_validator(mode="after")
     def _check_decoder(self) -> Self:
+        names = catalog.names_for(self.task)
         if is_own_decoder(self.decoder):
             if not all(part.isidentifier() for part in self.decoder.replace(":", ".", 1).split(".")):
                 raise ValueError(f"'{self.decoder}' does not name a class. Write it like \"my_package.module:Class\"")
-        elif self.decoder not in (names := catalog.names_for(self.task)):
+        elif self.decoder not in names:
             raise ValueError(f"'{self.decoder}' is not a {self.task} decoder. {suggest(self.decoder, names)}")
         if self.language_model and not self.entry.takes_language_model:
-            able = next(name for name, decoder in catalog.DECODERS.items() if decoder.takes_language_model)
-            raise ValueError(f'language_model starts the "{able}" decoder. Set decoder = "{able}"')
-        if self.share_decoder and (self.language_model or not any(part.opt_in for part in self.entry.parts)):
+            able = " or ".join(f'"{name}"' for name in names if catalog.DECODERS[name].takes_language_model)
+            raise ValueError(f"language_model has no use in the decoder {self.decoder}. Set decoder = {able}")
+        if self.tuning and not self.entry.is_pretrained:
+            able = " or ".join(f'"{name}"' for name in names if catalog.DECODERS[name].is_pretrained)
+            raise ValueError(f"tuning has no use in the decoder {self.decoder}. Remove it, or set decoder = {able}")
+        is_started_from_weights = self.language_model and not self.entry.is_pretrained
+        if self.share_decoder and (is_started_from_weights or not any(part.opt_in for part in self.entry.parts)):
             raise ValueError("only a built-in decoder trained from scratch can be shared. Remove share_decoder")
         return self
 
@@ -62,6 +86,10 @@ class Member(Settings):
         found = catalog.find(self.decoder)
         assert found is not None
         return found
+
+    @property
+    def on_aimnet(self) -> bool:
+        return self.entry.on_aimnet and (self.tuning is None or self.tuning.bridge)
 
     @property
     def own_parts(self) -> list[OwnPart]:

@@ -11,7 +11,7 @@ from pydantic import (
 )
 
 from fedaim.settings.base import AnyCase, Earlier, Location, ModelName, Settings
-from fedaim.settings.scan_orders import parse_order
+from fedaim.settings.scan_orders import Layer, parse_order
 
 REGION_GRID = 6
 REGIONS = REGION_GRID**2  # what aimNet makes of an image: so many regions, and as many concepts
@@ -31,6 +31,7 @@ class FeatureSettings(Settings):
     backbone: ModelName = "google/siglip-base-patch16-224"
     weights: Location | None = None
     grid: int = Field(default=6, ge=6, le=32)
+    frames: Annotated[int, Earlier(16)] = Field(default=16, ge=1, le=1024)
     side: int = Field(default=800, ge=64, le=2048)
     concepts: Annotated[Location | None, BeforeValidator(_built_in_list)] = None
     phrases: Annotated[bool, Earlier(False)] = True
@@ -56,8 +57,9 @@ class ModelSettings(Settings):
     predictor: bool = True
     whole_texts: Annotated[bool, Earlier(False)] = True
     encoder: Annotated[Literal["none", "mamba-nd"], AnyCase] = "none"
-    encoder_depth: int = Field(default=4, ge=1, le=64)
-    encoder_order: str = "W+W-H+H-"
+    encoder_depth: int = Field(default=6, ge=1, le=64)
+    encoder_order: str = "W+W-H+H-T+T-"
+    encoder_layer: Annotated[Layer, AnyCase, Earlier("standard")] = "standard"
     encoder_on_regions: Annotated[bool, Earlier(True)] = False
 
     @classmethod
@@ -67,13 +69,15 @@ class ModelSettings(Settings):
     @field_validator("encoder_order")
     @classmethod
     def _check_order(cls, order: str) -> str:
-        parse_order(order, dimensions=2)
+        parse_order(order, dimensions=3)
         return order
 
     @model_validator(mode="after")
     def _check_heads(self) -> Self:
         if self.width % self.heads:
             raise ValueError(f"width {self.width} must be a multiple of heads ({self.heads})")
+        if self.encoder_layer == "multi-head" and self.width % 3:
+            raise ValueError(f"width {self.width} must be a multiple of 3, to be split among six directions")
         return self
 
     @property

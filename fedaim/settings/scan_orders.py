@@ -1,8 +1,9 @@
 """Mamba-ND's notation for scan orders, such as "W+W-H+H-" or "[H+H-][W+W-]"."""
 
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+Layer = Literal["standard", "bidirectional", "nd-ssm", "multi-head"]
 AXES = {"L": -1, "W": -1, "H": -2, "T": -3}
 
 

@@ -93,6 +93,22 @@ class Agreement(Plan):
         return self
 
     @model_validator(mode="after")
+    def _check_shared_adapters(self) -> Self:
+        firsts: dict[tuple[str, str], Member] = {}
+        for client in self.clients:
+            if client.share_decoder and client.tuning:
+                first = firsts.setdefault((client.task, client.decoder), client)
+                assert first.tuning
+                for key, ours, theirs in [
+                    ("language_model", client.language_model, first.language_model),
+                    ("tuning.rank", client.tuning.rank, first.tuning.rank),
+                    ("tuning.bridge", client.tuning.bridge, first.tuning.bridge),
+                ]:
+                    if ours != theirs:
+                        raise ValueError(f"{first.name} and {client.name} share a decoder. Give both the same {key}")
+        return self
+
+    @model_validator(mode="after")
     def _check_verdicts(self) -> Self:
         if self.privacy.noise and any(client.share_verdict for client in self.clients):
             raise ValueError("share_verdict sends scores, which privacy.noise would not cover. Turn one of them off")
@@ -102,7 +118,7 @@ class Agreement(Plan):
     def _check_secure_aggregation(self) -> Self:
         if not self.privacy.secure_aggregation:
             return self
-        sums = Counter(f"do {client.task}" for client in self.clients if client.entry.on_aimnet)
+        sums = Counter(f"do {client.task}" for client in self.clients if client.on_aimnet)
         own = Counter((c.task, f"share a {c.decoder} {part.name}") for c in self.clients for part in c.own_parts)
         for what, count in [*sums.items(), *((what, count) for (_, what), count in own.items())]:
             if count < MIN_HIDDEN:

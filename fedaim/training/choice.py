@@ -1,5 +1,7 @@
 """A model's learning curve, and the weights of the round that validated best."""
 
+import hashlib
+
 from fedaim.eval.results import RoundRecord
 from fedaim.features.batches import Batches
 from fedaim.models.seam import LocalModel
@@ -14,6 +16,7 @@ class ModelChoice:
         self._every, self._last_round = every, last_round
         self.rounds: list[RoundRecord] = []
         self.best: Arrays = {}
+        self._latest: tuple[bytes, Validated] | None = None
 
     @property
     def latest_round(self) -> int:
@@ -29,7 +32,7 @@ class ModelChoice:
     def best_score(self) -> float:
         return max(record.val for record in self.rounds if record.val is not None)
 
-    def end_round(self, number: int, loss: float) -> RoundRecord:
+    def end_round(self, number: int, loss: float | None) -> RoundRecord:
         record = RoundRecord(round=number, loss=loss)
         self.rounds.append(record)
         if number % self._every == 0 or number == self._last_round:
@@ -37,7 +40,13 @@ class ModelChoice:
         return record
 
     def validate(self) -> Validated:
-        return Validated.of(self.model, self.task, self.validation)
+        """The last steps of a run ask for the same weights' score several times."""
+        weights = hashlib.sha256()
+        for array in self.model.weights().values():
+            weights.update(array.tobytes())
+        if self._latest is None or self._latest[0] != weights.digest():
+            self._latest = weights.digest(), Validated.of(self.model, self.task, self.validation)
+        return self._latest[1]
 
     def _validate(self, record: RoundRecord) -> None:
         record.val = self.validate().score

@@ -1,7 +1,8 @@
-"""A rough forecast of a run's time and disk space, from arithmetic alone: no backbone is loaded."""
+"""A rough forecast of a run's time and disk space, from counts of operations and the speed of one matrix product."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cache
 
 import torch
 
@@ -11,49 +12,72 @@ from fedaim.errors import FedaimError
 from fedaim.features.backbones import open_backbone
 from fedaim.features.cache import FeatureCache
 from fedaim.machine.devices import pick_device
+from fedaim.models.families import family_of
 from fedaim.settings.model import REGIONS
 from fedaim.settings.schema import Agreement
 from fedaim.training.falling_back import may_fall_back
-from fedaim.training.trainer import steps_per_round
 
 # The default backbone stands in for any pretrained one.
 BACKBONE_FLOPS, FEATURE_WIDTH = 35e9, 768
 # Shares of the plain matrix-product rate that extraction and training reach on a CPU.
 EXTRACTION_EFFICIENCY, TRAINING_EFFICIENCY = 0.9, 0.4
+TOWER_EFFICIENCY, TUNING_EFFICIENCY = 0.7, 0.5  # the same for a pretrained vision-language model
 TYPICAL_VOCABULARY, TYPICAL_WORDS_PER_IMAGE = 2_500, {"captioning": 70, "vqa": 10}
 
 
 def estimate(plan: Agreement, datasets: Mapping[str, Dataset]) -> dict[str, int]:
-    missing = {digest for dataset in datasets.values() for digest in dataset.digests.values()}
+    on_aimnet = [datasets[member.name] for member in plan.clients if member.on_aimnet or not member.tuning]
     try:
-        cache = FeatureCache(open_backbone(plan.features))
-        missing = {digest for digest in missing if not cache.path(digest).exists()}
+        missing = _missing_frames(on_aimnet, plan.features.frames, FeatureCache(open_backbone(plan.features)))
     except FedaimError:  # the backbone was never downloaded, so nothing of it is cached
-        pass
+        missing = _missing_frames(on_aimnet, plan.features.frames)
     with torch.device("meta"):
         shared = SharedEncoder(plan.model, InputShape(FEATURE_WIDTH, plan.features.grid, 1, True))
     shared_size, aimnet_size = (sum(weight.numel() for weight in part.parameters()) for part in (shared, shared.aimnet))
     decoder_size = plan.model.width * (14 * plan.model.width + TYPICAL_VOCABULARY)
-    training = 0
+    rate, seen_by_own = _flops_per_second(torch.float32), set[tuple[str, str]]()
+    images, frames = set(missing), sum(missing.values())
+    extraction = 0.0 if plan.features.backbone == "pixels" else frames * BACKBONE_FLOPS / rate / EXTRACTION_EFFICIENCY
+    cached, training, weights = frames * (1 + plan.features.grid**2) * FEATURE_WIDTH, 0.0, 0
     for member in plan.clients:
-        images = len(datasets[member.name].images("train"))
-        seen = plan.rounds * steps_per_round(plan, images) * min(plan.training.batch_size, images)
-        seen = round(seen * member.entry.step_cost * (1 + may_fall_back(plan, images)))
-        training += 6 * seen * (aimnet_size * REGIONS + decoder_size * TYPICAL_WORDS_PER_IMAGE[member.task])
-    extraction = 0 if plan.features.backbone == "pixels" else len(missing) * BACKBONE_FLOPS
-    rate = _flops_per_second()
+        dataset, family = datasets[member.name], family_of(member.entry)
+        count = len(dataset.images("train"))
+        schedule, runs = family.schedule(plan, member, count), 1 + may_fall_back(plan, member, count)
+        seen = runs * plan.rounds * schedule.steps * min(schedule.batch_size, count)
+        if (cost := family.cost(plan, member, dataset)) and (own := family.own_extractor(member)):
+            due = _missing_frames([dataset], own.frames, FeatureCache(own))
+            new = sum(length for key, length in due.items() if (own.key, key) not in seen_by_own)
+            seen_by_own |= {(own.key, key) for key in due}
+            validated = (plan.rounds // schedule.validate_every + 3) * min(
+                schedule.validation_images, len(dataset.images("val"))
+            )
+            predicted, own_rate = runs * (validated + len(dataset.images("test"))), _flops_per_second(cost.dtype)
+            extraction += new * cost.extraction / own_rate / TOWER_EFFICIENCY
+            training += (seen * cost.training + predicted * cost.prediction) / own_rate / TUNING_EFFICIENCY
+            images, cached = images | set(due), cached + new * cost.cached_numbers
+            weights += shared_size * member.on_aimnet + cost.trained_weights
+        else:
+            size = aimnet_size * REGIONS + decoder_size * TYPICAL_WORDS_PER_IMAGE[member.task]
+            training += 6 * seen * member.entry.step_cost * size / rate / TRAINING_EFFICIENCY
+            weights += shared_size + decoder_size
     return {
-        "images_to_extract": len(missing),
-        "extraction_seconds": round(extraction / rate / EXTRACTION_EFFICIENCY),
-        "training_seconds": round(training / rate / TRAINING_EFFICIENCY),
-        "cache_bytes": len(missing) * (1 + plan.features.grid**2) * FEATURE_WIDTH * 2,
+        "images_to_extract": len(images),
+        "extraction_seconds": round(extraction),
+        "training_seconds": round(training),
+        "cache_bytes": 2 * cached,
         # Six float32 copies of a client's model: weights, two moments, the best, the update, the result.
-        "run_bytes": len(datasets) * 24 * (shared_size + decoder_size),
+        "run_bytes": 24 * weights,
     }
 
 
-def _flops_per_second() -> float:
-    matrix, seconds = torch.ones(1024, 1024, device=pick_device()), []
+def _missing_frames(datasets: Sequence[Dataset], most: int, cache: FeatureCache | None = None) -> dict[str, int]:
+    lengths = {data.key(image): min(most, data.lengths.get(image, 1)) for data in datasets for image in data.digests}
+    return {key: length for key, length in lengths.items() if cache is None or not cache.path(key).exists()}
+
+
+@cache
+def _flops_per_second(dtype: torch.dtype) -> float:
+    matrix, seconds = torch.ones(1024, 1024, dtype=dtype, device=pick_device()), []
     for _ in range(4):
         started = time.perf_counter()
         float((matrix @ matrix)[0, 0])

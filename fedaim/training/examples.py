@@ -4,6 +4,7 @@ import base64
 import io
 
 import torch
+from PIL import Image, ImageOps
 
 from fedaim.data.samples import Dataset
 from fedaim.eval.results import Example
@@ -28,14 +29,21 @@ def examples(model: LocalModel, dataset: Dataset, test: Batches) -> list[Example
             question=sample.question,
             prediction=prediction,
             references=list(dict.fromkeys(sample.references))[:5],
-            pointers=explanation.pointers,
+            pointers=[] if sample.image in dataset.lengths else explanation.pointers,
         )
         for sample, prediction, explanation in zip(shown.samples, predictions, explanations, strict=True)
     ]
 
 
 def _thumbnail(dataset: Dataset, image: str) -> str:
-    picture, buffer = dataset.open_image(image, THUMBNAIL), io.BytesIO()
+    """Of several frames, up to four are shown, to be read like lines of text."""
+    frames, buffer = dataset.open_frames(image, 4, THUMBNAIL), io.BytesIO()
+    picture = frames[0]
+    if len(frames) > 1:
+        side = THUMBNAIL // 2
+        picture = Image.new("RGB", (2 * side, side * -(-len(frames) // 2)), "white")
+        for place, frame in enumerate(frames):
+            picture.paste(ImageOps.pad(frame, (side - 2, side - 2)), (place % 2 * side + 1, place // 2 * side + 1))
     picture.thumbnail((THUMBNAIL, THUMBNAIL))
     picture.info.clear()
     picture.save(buffer, "JPEG", quality=88)

@@ -1,20 +1,21 @@
 """A site keeps the model that it trained alone, if validation clearly says that it is the better one."""
 
 from fedaim.eval.results import ClientResult
+from fedaim.models.families import schedule_of
 from fedaim.models.folder import read_model
 from fedaim.models.seam import LocalModel
+from fedaim.settings.member import Member
 from fedaim.settings.schema import Agreement
 from fedaim.storage.run_folder import RunFolder
 from fedaim.training.learner import Learner
-from fedaim.training.trainer import steps_per_round
 from fedaim.training.validation import Validated
 
 FEW_STEPS = 320  # those of 1,000 images by default
 
 
-def may_fall_back(plan: Agreement, images: int) -> bool:
+def may_fall_back(plan: Agreement, member: Member, images: int) -> bool:
     """It doubles a site's training, so only short runs do it unasked."""
-    is_short = plan.rounds * steps_per_round(plan, images) <= FEW_STEPS
+    is_short = plan.rounds * schedule_of(plan, member, images).steps <= FEW_STEPS
     return len(plan.clients) > 1 and (is_short if plan.training.fall_back is None else plan.training.fall_back)
 
 

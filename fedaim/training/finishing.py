@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from itertools import islice
+from pathlib import Path
 
 from fedaim.eval.assessment import assess, group_numbers
 from fedaim.eval.captions import usual_metrics
 from fedaim.eval.predictions import score, write_predictions
 from fedaim.eval.results import ClientResult
-from fedaim.eval.scores import SLOW_METRICS
+from fedaim.eval.scores import SLOW_METRICS, Scores
 from fedaim.features.batches import Batches
+from fedaim.features.frames import sampling_notes
 from fedaim.models.folder import save_model
-from fedaim.settings.base import SPLITS
+from fedaim.models.seam import LocalModel
+from fedaim.settings.base import OTHER_TASK, SPLITS
 from fedaim.storage.run_folder import RunFolder
 from fedaim.training.examples import examples
 from fedaim.training.falling_back import better_alone
@@ -42,13 +45,15 @@ def finish(
     write_predictions(out / "predictions.json", member.task, test.samples, predictions)
     metrics = [metric for metric in usual_metrics() if learner.plan.meteor or metric not in SLOW_METRICS]
     scores = score(member.task, test.samples, predictions, metrics)
+    sampling = sampling_notes(dataset, learner.features.settings.frames)
+    other = _score_other_task(model, learner, out, metrics) if dataset.also else Scores()
     each = iter(scores.each)
     result = ClientResult(
         name=member.name,
         task=member.task,
         decoder=member.decoder,
         images={split: len(dataset.images(split)) for split in SPLITS},
-        test=scores.values,
+        test=scores.values | other.values,
         rounds=choice.rounds,
         self_critical=settled.last_stage,
         best_round=settled.round,
@@ -57,7 +62,7 @@ def finish(
         ancestors=folder.ancestors,
         epsilon=epsilon,
         predictor_weight=predictor_weight,
-        notes=[*scores.notes, *learner.model.notes, *settled.notes, *notes],
+        notes=[*scores.notes, *other.notes, *learner.model.notes, *sampling, *settled.notes, *notes],
         skipped=[f"{skip.item} {skip.reason}" for skip in dataset.skipped],
         examples=examples(model, dataset, test),
         data_notes=dataset.notes,
@@ -68,3 +73,14 @@ def finish(
     result.save(folder.result(member.name))
     learner.model.load_weights(last_weights)  # it may finish again, or for another client
     return result
+
+
+def _score_other_task(model: LocalModel, learner: Learner, out: Path, metrics: Sequence[str]) -> Scores:
+    task, dataset = OTHER_TASK[learner.member.task], learner.dataset.other_task()
+    test = Batches.of(dataset, "test", learner.features.cache)
+    predictions = model.predict_all(test)
+    write_predictions(out / f"predictions-{task}.json", task, test.samples, predictions)
+    scores = score(task, test.samples, predictions, metrics)
+    if (floor := assess(task, test.samples, scores.each, dataset.splits["train"]).floor) is not None:
+        scores.notes.append(f"{learner.member.name}: guessing from its questions alone has an accuracy of {floor:.1f}.")
+    return scores

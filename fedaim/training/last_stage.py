@@ -3,6 +3,7 @@
 from fedaim.eval.results import RoundRecord
 from fedaim.features.batches import Batches
 from fedaim.machine.terminal import log
+from fedaim.models.families import schedule_of
 from fedaim.models.seam import Stage
 from fedaim.storage.checkpoints import Checkpoint, Stateful
 from fedaim.storage.run_folder import RunFolder
@@ -14,7 +15,8 @@ def train_stage(learner: Learner, stage: Stage, train: Batches, folder: RunFolde
     """Undone unless its best round validates better. Returns its rounds if it stays, and the score before it."""
     model, name = learner.model, learner.member.name
     start, before = model.weights(), learner.choice.validate().score
-    trainer, choice = Trainer(name, learner.plan, model, train, stage=stage), learner.new_choice(stage.rounds)
+    schedule = schedule_of(learner.plan, learner.member, len(train))
+    trainer, choice = Trainer(name, learner.plan, model, train, schedule, stage=stage), learner.new_choice(stage.rounds)
     pieces: dict[str, Stateful] = {"model": model, "optimiser": trainer, "best": choice}
     checkpoint = Checkpoint(folder.stage_checkpoint(name, stage.name), pieces)
     checkpoint.restore()

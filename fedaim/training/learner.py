@@ -6,14 +6,13 @@ from fedaim.data.samples import Dataset
 from fedaim.errors import FedaimError
 from fedaim.features.batches import Batches
 from fedaim.features.extraction import Features
+from fedaim.models.families import schedule_of
 from fedaim.models.seam import LocalModel
 from fedaim.settings.base import Split
 from fedaim.settings.member import Member
 from fedaim.settings.schema import Plan
 from fedaim.storage.checkpoints import Arrays, State
 from fedaim.training.choice import ModelChoice
-
-VALIDATION_IMAGES = 1_000
 
 
 @dataclass
@@ -25,6 +24,7 @@ class Learner:
     features: Features
 
     def __post_init__(self) -> None:
+        self.schedule = schedule_of(self.plan, self.member, len(self.dataset.images("train")))
         self.choice = self.new_choice(self.plan.rounds)
         self.final_average: Arrays = {}  # the server's weights after the last round, named as in `model.shareable`
 
@@ -32,8 +32,8 @@ class Learner:
         return Batches.of(self.dataset, split, self.features.cache)
 
     def new_choice(self, rounds: int) -> ModelChoice:
-        validation = self.batches("val").spread(VALIDATION_IMAGES)
-        return ModelChoice(self.model, self.member.task, validation, self.plan.training.validate_every, rounds)
+        validation = self.batches("val").spread(self.schedule.validation_images)
+        return ModelChoice(self.model, self.member.task, validation, self.schedule.validate_every, rounds)
 
     def state(self) -> State:
         """Which features it was trained on: settings name a backbone's folder, not what is in it."""

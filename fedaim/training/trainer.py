@@ -11,17 +11,12 @@ from torch import Tensor, nn
 from fedaim.errors import FedaimError
 from fedaim.features.batches import Batches
 from fedaim.machine.devices import autocast, pick_device
-from fedaim.models.seam import LocalModel, Loss, Stage
+from fedaim.models.seam import LocalModel, Loss, Schedule, Stage
 from fedaim.settings.schema import Plan
 from fedaim.storage.checkpoints import State
+from fedaim.training import crew
 
-MIN_STEPS = 8
-ROUNDS_PER_EPOCH = 4
 WARM_UP = 0.05  # share of all steps
-
-
-def steps_per_round(plan: Plan, images: int) -> int:
-    return plan.training.steps or max(MIN_STEPS, round(images / plan.training.batch_size / ROUNDS_PER_EPOCH))
 
 
 class Trainer:
@@ -31,8 +26,8 @@ class Trainer:
         plan: Plan,
         model: LocalModel,
         batches: Batches,
+        schedule: Schedule,
         *,
-        steps: int | None = None,
         anchored: Iterable[nn.Parameter] = (),
         stage: Stage | None = None,
     ) -> None:
@@ -40,7 +35,7 @@ class Trainer:
         self.name, self.plan, self.batches = name, plan, batches
         self.device = pick_device()
         self.model = model.to(self.device)
-        self.steps = steps or steps_per_round(plan, len(batches))
+        self.schedule = schedule
         self.rounds = stage.rounds if stage else plan.rounds
         self._peak_rate = (stage.rate if stage else 1) * plan.training.learning_rate
         self._loss: Loss = stage.loss if stage else model.loss
@@ -49,9 +44,10 @@ class Trainer:
         self._seed = int.from_bytes(hashlib.sha256(f"{plan.seed} {name}".encode()).digest()[:6])
         self.optimiser = torch.optim.AdamW(model.parameter_groups(), betas=(0.9, 0.98), fused=True)
 
-    def run_round(self, number: int) -> float:
-        """Train for one round, counted from 1, and return the mean loss."""
-        return self.checked(float(torch.stack(list(self.round_steps(number))).mean()), number)
+    def run_round(self, number: int) -> float | None:
+        """Train for one round, counted from 1, and return the mean loss. A schedule may have no steps."""
+        losses = list(self.round_steps(number))
+        return self.checked(float(torch.stack(losses).mean()), number) if losses else None
 
     def checked(self, loss: float, number: int) -> float:
         if not math.isfinite(loss):
@@ -61,33 +57,36 @@ class Trainer:
     def round_steps(self, number: int) -> Iterator[Tensor]:
         """Take the round's steps one at a time, yielding each value of the main loss."""
         torch.manual_seed(self._seed + number)
-        yield from self._steps(number, self._loss)
+        yield from self._steps(number, self._loss, self.schedule)
         for loss in self._side_losses:
-            for _ in self._steps(number, loss):
+            for _ in self._steps(number, loss, self.schedule.side or self.schedule):
                 pass
 
-    def _steps(self, number: int, loss_of: Loss) -> Iterator[Tensor]:
-        first = (number - 1) * self.steps
-        batches = self.batches.shuffled(self.plan.training.batch_size, self._seed, first)
+    def _steps(self, number: int, loss_of: Loss, schedule: Schedule) -> Iterator[Tensor]:
+        first = (number - 1) * schedule.steps
+        batches = self.batches.shuffled(schedule.batch_size, self._seed, first)
         anchors = [(parameter, parameter.detach().clone()) for parameter in self._anchored]
-        for step, (features, groups) in enumerate(islice(batches, self.steps), first):
+        for step, (features, groups) in enumerate(islice(batches, schedule.steps), first):
             self.model.train()
             self.optimiser.zero_grad()
-            with autocast(self.device):
-                loss = loss_of(features.to(self.device), groups)
-            loss.backward()
+            if passes := loss_of == self.model.loss and self.model.passes(groups):
+                loss = crew.backward(self.model, features, passes)
+            else:
+                with autocast(self.device):
+                    loss = loss_of(features.to(self.device), groups)
+                loss.backward()
             for parameter, anchor in anchors:
                 if parameter.grad is not None:
                     parameter.grad.add_(parameter.detach() - anchor, alpha=self.plan.strategy.proximal)
             torch.nn.utils.clip_grad_norm_(self.model.parameters(), 1.0, foreach=True)
             for group in self.optimiser.param_groups:
-                group["lr"] = group["rate"] * self._learning_rate(step)
+                group["lr"] = group["rate"] * self._learning_rate(step, schedule.steps)
             self.optimiser.step()
             yield loss.detach()
 
-    def _learning_rate(self, step: int) -> float:
+    def _learning_rate(self, step: int, steps: int) -> float:
         """Up and down in straight lines."""
-        progress = (step + 0.5) / (self.steps * self.rounds)
+        progress = (step + 0.5) / (steps * self.rounds)
         return self._peak_rate * min(progress / WARM_UP, (1 - progress) / (1 - WARM_UP))
 
     def _names(self) -> list[str]:

@@ -7,6 +7,7 @@ import zipfile
 from PIL import Image
 
 from fedaim.data.dataset import load_dataset
+from fedaim.data.images.pictures import as_source, frames_in
 from fedaim.settings.base import SPLITS
 from fedaim.settings.data import DataSettings
 from fedaim.settings.file import check_settings
@@ -29,7 +30,7 @@ def png(number):
 
 
 def number_of(dataset, sample):
-    red, green, _ = dataset.open_image(sample.image).getpixel((0, 0))
+    red, green, _ = dataset.open_frames(sample.image)[0].getpixel((0, 0))
     return red + 256 * green
 
 
@@ -64,3 +65,7 @@ def write_scan(path, pixels, photometric="MONOCHROME2", **tags):
     path.parent.mkdir(parents=True, exist_ok=True)
     scan.save_as(path, enforce_file_format=True)
     return path
+
+
+def as_image(picture):
+    return frames_in(as_source(picture), 1).pictures[0]

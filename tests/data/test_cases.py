@@ -31,7 +31,7 @@ def contents(dataset):
     """Each sample's text, beside the colour of the image that it really leads to."""
 
     def colour(sample):
-        pixel = dataset.open_image(sample.image).getpixel((0, 0))
+        pixel = dataset.open_frames(sample.image)[0].getpixel((0, 0))
         return ("red", "green", "blue")[pixel.index(max(pixel))]
 
     found = [(colour(sample), sample.question, sample.references) for sample in samples(dataset)]
@@ -160,7 +160,7 @@ def test_choices_are_no_references(score):
 
 def test_damaged_exif_still_turns_the_photograph(cli, finished_run):
     dataset = load("c1-exif")
-    assert len(samples(dataset)) == 4 and not dataset.skipped and dataset.open_image("phone.jpg").size == (8, 16)
+    assert len(samples(dataset)) == 4 and not dataset.skipped and dataset.open_frames("phone.jpg")[0].size == (8, 16)
     assert len(cli("caption", finished_run / "clients/site-a", CASES / "c1-exif/images/phone.jpg", "--json").json) == 1
 
 

@@ -11,8 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedaim.data.images.loading import UnreadableImage, load_image
-from fedaim.data.images.pictures import as_image
-from tests.data.sites import load_site, write_scan
+from tests.data.sites import as_image, load_site, write_scan
 
 pydicom = pytest.importorskip("pydicom")
 SAMPLES = Path(pydicom.__file__).parent / "data/test_files"

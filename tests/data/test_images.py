@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 import fedaim
 from fedaim import FedaimError
 from fedaim.data.images.loading import UnreadableImage, load_image
-from fedaim.data.images.pictures import as_image
+from tests.data.sites import as_image
 
 RED = (200, 30, 30)
 

@@ -16,7 +16,7 @@ from fedaim.features.cache import FeatureCache
 from fedaim.features.extraction import Features
 from fedaim.machine import devices
 from fedaim.models.catalog import DECODERS
-from fedaim.models.families import family_of, new_model
+from fedaim.models.families import family_of, new_model, schedule_of
 from fedaim.settings.file import load_federation
 from fedaim.training.trainer import Trainer
 from tests.models.tiny import TwoObjects
@@ -37,7 +37,9 @@ def train(plan):
         features.backbone.labels = ["circle", "square"]
         features.cache = FeatureCache(features.backbone)
     facts, batches = features.prepare(dataset), Batches.of(dataset, "train", features.cache)
-    trainer = Trainer("site", plan, new_model(plan, member, batches, facts), batches)
+    trainer = Trainer(
+        "site", plan, new_model(plan, member, batches, facts), batches, schedule_of(plan, member, len(batches))
+    )
     losses = np.array([float(loss) for loss in trainer.round_steps(1)])
     return trainer, losses, trainer.model.predict_all(Batches.of(dataset, "val", features.cache))
 

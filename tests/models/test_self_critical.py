@@ -10,6 +10,7 @@ from fedaim.data.samples import Sample
 from fedaim.eval.cider_reward import CiderReward
 from fedaim.eval.predictions import validation_scores
 from fedaim.models.captioning.self_critical import self_critical_stage
+from fedaim.models.seam import Schedule
 from fedaim.settings.member import Member
 from fedaim.training.trainer import Trainer
 from tests.models.tiny import untrained
@@ -36,7 +37,9 @@ def test_it_prefers_the_telling_caption_to_the_commonest(tmp_path, decoder):
     first.run_round(1)
     model, batches = first.model, first.batches
     assert model.predict_all(batches, quick=True) == ["a photo"] * 3
-    Trainer("a", first.plan, model, batches, steps=20, stage=self_critical_stage(model, batches, 1)).run_round(1)
+    Trainer(
+        "a", first.plan, model, batches, Schedule(16, 20, 1, 1), stage=self_critical_stage(model, batches, 1)
+    ).run_round(1)
     assert model.predict_all(batches, quick=True) == ["the dog", "the cat", "the bus"]
     assert validation_scores("captioning", samples, model.predict_all(batches)).values["CIDEr"] > 0
 

@@ -10,7 +10,7 @@ from fedaim.features.batches import Batches
 from fedaim.features.cache import FeatureCache
 from fedaim.features.extraction import Features
 from fedaim.features.regions import pack_regions
-from fedaim.models.families import new_model
+from fedaim.models.families import new_model, schedule_of
 from fedaim.settings.schema import Plan
 from fedaim.training.trainer import Trainer
 from tests.support import write_images
@@ -48,7 +48,9 @@ def untrained(folder, member, samples, steps, regions=False, labelled=True, **mo
         features.backbone = TwoObjects(labelled)
         features.cache = FeatureCache(features.backbone)
     facts, batches = features.prepare(dataset), Batches.of(dataset, "train", features.cache)
-    return Trainer("site", plan, new_model(plan, member, batches, facts), batches)
+    return Trainer(
+        "site", plan, new_model(plan, member, batches, facts), batches, schedule_of(plan, member, len(batches))
+    )
 
 
 def train(*arguments, **options):

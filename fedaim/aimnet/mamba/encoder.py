@@ -2,16 +2,13 @@
 
 from collections.abc import Collection
 from itertools import cycle
-from typing import Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fedaim.aimnet.mamba.mixer import Mixer
-from fedaim.settings.scan_orders import Direction, alternating, parse_order
-
-Layer = Literal["standard", "bidirectional", "nd-ssm", "multi-head"]
+from fedaim.settings.scan_orders import Direction, Layer, alternating, parse_order
 
 
 class MambaND(nn.Module):

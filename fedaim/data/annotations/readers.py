@@ -17,6 +17,7 @@ from fedaim.data.annotations.marks import DoubtfulSplits, is_flagged
 from fedaim.data.annotations.patterns import expanded
 from fedaim.data.images.files import printable
 from fedaim.data.images.packed import PackedImages
+from fedaim.data.images.several import JOIN
 from fedaim.data.limits import MAX_ROWS
 from fedaim.data.samples import Sample, Skipped
 from fedaim.data.split_names import split_in_file_name, split_named
@@ -130,6 +131,8 @@ class Reader:
             self.set_aside.append(Skipped(where, fields.get("left_out", "is flagged as rejected or precanned")))
             return None
         image, *more = as_names(self.packed.named(fields.get("image"), path)) or [""]
+        if not self.as_first_release:
+            image, more = JOIN.join([image, *more]), []
         sample = self._sample(fields, image, position, path)
         if sample is None and "if_no_image" in fields:
             self.set_aside.append(Skipped(where, fields["if_no_image"]))
@@ -146,7 +149,8 @@ class Reader:
 
     def _narrowed(self, sample: Sample, path: Path, named_split: str) -> Sample:
         """Before rows are merged: "1.png" in train.csv and "1.png" in test.csv may be two images."""
-        image = self.narrow(sample.image, path, sample.split or named_split) if self.narrow else sample.image
+        parts, split = sample.image.split(JOIN), sample.split or named_split
+        image = JOIN.join(self.narrow(part, path, split) for part in parts) if self.narrow else sample.image
         if image == sample.image:
             return sample
         return replace(sample, image=image, id=image if sample.id == sample.image else sample.id)

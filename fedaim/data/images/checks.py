@@ -1,5 +1,6 @@
 """Decodes and hashes each image once, before any long work starts."""
 
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -10,8 +11,10 @@ from PIL.Image import Image
 
 from fedaim.data.containers.remembered import Remembered, has_settled
 from fedaim.data.containers.stored import Stored, stamp, why
-from fedaim.data.images.decoding import BURNED_IN_TEXT, SEVERAL_FRAMES
-from fedaim.data.images.loading import UnreadableImage, decode, digest_of, opened
+from fedaim.data.images.decoding import BURNED_IN_TEXT, FIRST_VOLUME, NO_ORIENTATION, SEVERAL_FRAMES, Wanted
+from fedaim.data.images.frames import digests_of, read_frames
+from fedaim.data.images.loading import UnreadableImage
+from fedaim.data.images.several import Several
 from fedaim.data.samples import examples
 from fedaim.errors import FedaimError
 from fedaim.machine.terminal import in_batches
@@ -20,6 +23,8 @@ _THREADS = 4
 _WARNINGS = {
     BURNED_IN_TEXT: "Text is burned into {} ({}). It may name a patient, and shows in any picture of the image.",
     SEVERAL_FRAMES: "Only the first frame is used of {} with several ({}).",
+    FIRST_VOLUME: "Only the first volume is used of {} with several, such as times or echoes ({}).",
+    NO_ORIENTATION: "No orientation is stated in {} ({}). Left and right may be swapped.",
 }
 T = TypeVar("T")
 U = TypeVar("U")
@@ -28,16 +33,18 @@ U = TypeVar("U")
 class Checked(NamedTuple):
     digest: str  # SHA-256 of the file, in hex
     remarks: list[str]
+    length: int  # in frames
+    files: list[str]  # the digest of each, if there are several
 
 
 def check_images(images: Mapping[str, Stored], home: Path) -> dict[str, Checked | str]:
     """For each image what was found, or why it cannot be used. Good ones are remembered under `home`."""
-    remembered = Remembered(home, "images")
+    remembered = Remembered(home, "samples")
     results: dict[str, Checked | str] = {}
     stamps = {}
     for name, stored in images.items():
         try:
-            now = stamp(stored.path)
+            now = _stamp(stored)
         except OSError as error:
             results[name] = f"cannot be read ({why(error)})"
             continue
@@ -59,12 +66,11 @@ def check_images(images: Mapping[str, Stored], home: Path) -> dict[str, Checked 
     return {name: results[name] for name in images}
 
 
-def load_checked(stored: Stored, digest: str) -> Image:
+def load_checked(stored: Stored, digest: str, most: int) -> list[Image]:
     """Features are filed under the digest, so those of a file that has changed since would be wrong for ever."""
-    with opened(stored) as file:
-        if digest_of(file) != digest:
-            raise FedaimError(f"{stored.label}: has changed since it was checked. Start again.")
-        return decode(file)[0]
+    if digests_of(stored)[0] != digest:
+        raise FedaimError(f"{stored.label}: has changed since it was checked. Start again.")
+    return read_frames(stored, Wanted(most)).pictures
 
 
 def warnings_on(results: Mapping[str, Checked | str]) -> list[str]:
@@ -95,9 +101,19 @@ def _key(stored: Stored) -> str:
     return f"{stored.path}\0{stored.member}"
 
 
+def _stamp(stored: Stored) -> tuple[int, int, int, int]:
+    """For several files: their size, a sum over all their stamps and names, and the latest times."""
+    if not isinstance(stored, Several):
+        return stamp(stored.path)
+    stamps = list(map(_stamp, stored.parts))
+    sizes, _, written, changed = zip(*stamps, strict=True)
+    return sum(sizes), zlib.crc32(ascii([stamps, list(map(_key, stored.parts))]).encode()), max(written), max(changed)
+
+
 def _check(stored: Stored) -> Checked | str:
     try:
-        with opened(stored) as file:
-            return Checked(digest_of(file), decode(file, at_least=16)[1])
+        frames = read_frames(stored, Wanted(most=1, side=16, checks_all=True))
+        digest, files = digests_of(stored)
+        return Checked(digest, frames.remarks, frames.length, files)
     except UnreadableImage as error:
         return error.reason

@@ -1,4 +1,4 @@
-"""Renders a DICOM file's first frame as a viewer would.
+"""Reads a DICOM file, and renders a frame as a viewer would.
 
 Tags hold patients' details, and pydicom quotes tags in its errors, warnings and log. None of those is passed on.
 """
@@ -7,13 +7,16 @@ import logging
 import struct
 import warnings
 import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import IO, Any
 
 import numpy as np
 from PIL import Image
 
-from fedaim.data.images.decoding import BURNED_IN_TEXT, SEVERAL_FRAMES, Refused, turn_for
+from fedaim.data.images.decoding import BURNED_IN_TEXT, Refused, turn_for
 from fedaim.data.limits import ALWAYS_UNPACKED_BYTES, MAX_IMAGE_BYTES, MAX_PIXELS
+from fedaim.errors import FedaimError
 
 HEAD_LENGTH = 132
 _EXTRA = "needs an extra: pip install 'fedaim[dicom]'"
@@ -31,32 +34,57 @@ def is_dicom(head: bytes) -> bool:
     return head[128:132] == b"DICM" or head[:4] in _FIRST_TAGS
 
 
-def render(file: IO[bytes]) -> tuple[Image.Image, list[str]]:
-    """The picture in 8 bits, and remarks on it."""
+@contextmanager
+def blaming(fault: str) -> Iterator[None]:
+    """Any error of pydicom's becomes this reason."""
+    try:
+        yield
+    except (Refused, FedaimError, MemoryError):
+        raise
+    except Exception:
+        raise Refused(fault) from None
+
+
+def read_header(file: IO[bytes], with_pixels: bool = False) -> Any:
+    """Of a file whose pixels pydicom can decode."""
     try:
         import pydicom
     except ImportError:
         raise Refused(f"is DICOM, which {_EXTRA}") from None
     logging.getLogger("pydicom").disabled = True
     warnings.filterwarnings("ignore", module="pydicom|fedaim.data.images.dicom")
-    fault = "is a damaged DICOM file"
-    try:
+    with blaming("is a damaged DICOM file"):
+        file.seek(0)
         _check_deflated_size(file)
-        scan = pydicom.dcmread(file, force=True)
-        _check_readable(scan)
-        remarks = [BURNED_IN_TEXT] if str(scan.get("BurnedInAnnotation")).strip().upper() == "YES" else []
-        with turn_for(scan.Rows * scan.Columns):
-            fault = "is DICOM whose pixels are damaged, cut short or not as its header describes them"
-            frame = pydicom.pixels.pixel_array(scan, index=0)
-            remarks += [SEVERAL_FRAMES] * (int(scan.get("NumberOfFrames") or 1) > 1)
-            fault = "is DICOM whose rescaling, window or palette is damaged"
-            pixels = _grey(frame, scan) if scan.PhotometricInterpretation in _GREY else _colour(frame, scan)
-            return Image.fromarray(pixels), remarks
-    except (Refused, MemoryError):
-        raise
-    except Exception:
-        pass
-    raise Refused(fault)  # outside the handler, so that no traceback holds pydicom's error
+        scan = pydicom.dcmread(file, force=True, stop_before_pixels=not with_pixels)
+        is_deflated = scan.file_meta.get("TransferSyntaxUID") == pydicom.uid.DeflatedExplicitVRLittleEndian
+        _check_readable(
+            scan, any(tag in scan for tag in _PIXEL_TAGS) if with_pixels else is_deflated or bool(file.read(1))
+        )
+        frame_count(scan)
+        return scan
+
+
+def frame_count(scan: Any) -> int:
+    return max(1, int(scan.get("NumberOfFrames") or 1))
+
+
+def remarks_on(scan: Any) -> list[str]:
+    return [BURNED_IN_TEXT] if str(scan.get("BurnedInAnnotation")).strip().upper() == "YES" else []
+
+
+def render(file: IO[bytes]) -> tuple[Image.Image, list[str]]:
+    """The first frame in 8 bits, and remarks on it."""
+    scan = read_header(file, with_pixels=True)
+    from pydicom.pixels import pixel_array
+
+    with turn_for(scan.Rows * scan.Columns):
+        with blaming("is DICOM whose pixels are damaged, cut short or not as its header describes them"):
+            frame = pixel_array(scan, index=0)
+        with blaming("is DICOM whose rescaling, window or palette is damaged"):
+            is_grey = scan.PhotometricInterpretation in _GREY
+            pixels = shown(frame, scan, 0, lambda strip: measured(strip, scan, 0)) if is_grey else _colour(frame, scan)
+            return Image.fromarray(pixels), remarks_on(scan)
 
 
 def _check_deflated_size(file: IO[bytes]) -> None:
@@ -73,10 +101,10 @@ def _check_deflated_size(file: IO[bytes]) -> None:
     file.seek(0)
 
 
-def _check_readable(scan: Any) -> None:
+def _check_readable(scan: Any, has_pixels: bool) -> None:
     from pydicom import pixels, uid
 
-    if not any(tag in scan for tag in _PIXEL_TAGS):
+    if not has_pixels:
         is_cut = "Rows" in scan or not len(scan)
         raise Refused("is DICOM whose pixels are missing or cut short" if is_cut else "is DICOM that holds no image")
     if not all(scan.get(tag) for tag in ("Rows", "Columns", "BitsAllocated", "PhotometricInterpretation")):
@@ -112,38 +140,50 @@ def _colour(frame: np.ndarray, scan: Any) -> np.ndarray:
     return (frame >> (bits - 8) if bits > 8 else frame).astype(np.uint8)
 
 
-def _grey(frame: np.ndarray, scan: Any) -> np.ndarray:
-    """Stored values > physical units > the file's first window or table. With neither, darkest to brightest."""
-    from pydicom.pixels import apply_modality_lut, apply_voi
+def measured(stored: np.ndarray, scan: Any, index: int) -> np.ndarray:
+    """A frame's stored values in physical units, or its colours in 8 bits."""
+    from pydicom.pixels import apply_modality_lut
 
-    rescaling, view = _group(scan, "PixelValueTransformationSequence"), _group(scan, "FrameVOILUTSequence")
-    tables = view.get("VOILUTSequence")
-    centre, width = _first(view, "WindowCenter"), _first(view, "WindowWidth")
-    slope, intercept = _first(rescaling, "RescaleSlope") or 1, _first(rescaling, "RescaleIntercept") or 0
+    if scan.PhotometricInterpretation not in _GREY:
+        return _colour(stored, scan)
+    rescaling = group(scan, "PixelValueTransformationSequence", index)
+    if rescaling.get("ModalityLUTSequence"):
+        return apply_modality_lut(stored.astype(np.int64), scan).astype(np.float64)
+    slope, intercept = first(rescaling, "RescaleSlope") or 1, first(rescaling, "RescaleIntercept") or 0
+    if stored.dtype == np.uint8 and scan.get("BitsStored") == 8 and (slope, intercept) == (1, 0):
+        return stored
+    return np.nan_to_num(stored.astype(np.float64), posinf=0, neginf=0) * slope + intercept
+
+
+def shown(
+    frame: np.ndarray, scan: Any, index: int, measure: Callable[[np.ndarray], np.ndarray] = np.asarray
+) -> np.ndarray:
+    """Physical units > the file's first window or table. With neither, darkest to brightest."""
+    from pydicom.pixels import apply_voi
+
+    view = group(scan, "FrameVOILUTSequence", index)
+    tables, centre, width = view.get("VOILUTSequence"), first(view, "WindowCenter"), first(view, "WindowWidth")
 
     def physical(strip: np.ndarray) -> np.ndarray:
-        if rescaling.get("ModalityLUTSequence"):
-            return apply_modality_lut(strip.astype(np.int64), scan).astype(np.float64)
-        return np.nan_to_num(strip.astype(np.float64), posinf=0, neginf=0) * slope + intercept
+        return measure(strip).astype(np.float64, copy=False)
 
     strips = np.array_split(frame, min(len(frame), -(-frame.size // _STRIP_PIXELS)))
     if tables and tables[0].get("LUTData") is not None:
-        entries, first, bits = tables[0].LUTDescriptor
+        entries, start, bits = tables[0].LUTDescriptor
         view.file_meta = scan.file_meta
         # pydicom keeps a table's indices in the type of its entries, where those past the end would wrap around.
-        inside = (physical(strip).round().clip(first, first + (entries or 2**16) - 1) for strip in strips)
-        shown = (apply_voi(values.astype(np.int64), view) / (2**bits - 1) for values in inside)
+        inside = (physical(strip).round().clip(start, start + (entries or 2**16) - 1) for strip in strips)
+        shares = (apply_voi(values.astype(np.int64), view) / (2**bits - 1) for values in inside)
     elif centre is not None and width is not None and width > 0:
         function = str(view.get("VOILUTFunction") or "LINEAR").upper()
-        shown = (_windowed(physical(strip), centre, width, function) for strip in strips)
+        shares = (_windowed(physical(strip), centre, width, function) for strip in strips)
     else:
         ends = [0.0, 255.0]  # plain 8-bit pixels are meant to be shown as they are
-        is_plain = frame.dtype == np.uint8 and scan.get("BitsStored") == 8 and (slope, intercept) == (1, 0)
-        if not is_plain or "ModalityLUTSequence" in scan:
+        if measure(frame[:1]).dtype != np.uint8:
             ends = [end for values in map(physical, strips) for end in (values.min(), values.max())]
         low, span = min(ends), max(ends) - min(ends) or 1
-        shown = ((physical(strip) - low) / span for strip in strips)
-    pixels = np.concatenate([(255 * share.clip(0, 1)).round().astype(np.uint8) for share in shown])
+        shares = ((physical(strip) - low) / span for strip in strips)
+    pixels = np.concatenate([(255 * share.clip(0, 1)).round().astype(np.uint8) for share in shares])
     is_inverse = scan.PhotometricInterpretation == "MONOCHROME1" or scan.get("PresentationLUTShape") == "INVERSE"
     return 255 - pixels if is_inverse else pixels
 
@@ -157,15 +197,15 @@ def _windowed(values: np.ndarray, centre: float, width: float, function: str) ->
     return (values - centre) / width + 0.5 if width else (values > centre).astype(np.float64)
 
 
-def _group(scan: Any, sequence: str) -> Any:
-    """Enhanced CT and MR files keep a frame's rescaling and window in functional groups."""
-    for groups in ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"):
-        if scan.get(groups) and (found := scan.get(groups)[0].get(sequence)):
+def group(scan: Any, sequence: str, index: int) -> Any:
+    """Enhanced CT and MR files keep a frame's geometry, rescaling and window in functional groups."""
+    for groups, place in (("PerFrameFunctionalGroupsSequence", index), ("SharedFunctionalGroupsSequence", 0)):
+        if scan.get(groups) and (found := scan.get(groups)[place].get(sequence)):
             return found[0]
     return scan
 
 
-def _first(tags: Any, name: str) -> float | None:
+def first(tags: Any, name: str) -> float | None:
     if name not in tags or not tags[name].VM:
         return None
     value = float(tags[name].value[0] if tags[name].VM > 1 else tags[name].value)

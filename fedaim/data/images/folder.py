@@ -5,13 +5,14 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path, PureWindowsPath
 from urllib.parse import unquote
 
 from fedaim.data.annotations import label_studio
 from fedaim.data.containers.archives import is_archive
 from fedaim.data.containers.parquet_images import is_parquet
+from fedaim.data.containers.stored import OnDisk, Stored
 from fedaim.data.images.files import (
     FIRST_RELEASE_SUFFIXES,
     has_image_suffix,
@@ -23,6 +24,7 @@ from fedaim.data.images.files import (
 )
 from fedaim.data.images.names import ImageNames, Match, fold_name
 from fedaim.data.images.packed import PackedImages, is_shard
+from fedaim.data.images.several import JOIN, Several, listed_in
 from fedaim.data.split_names import split_in_file_name, split_in_folders
 from fedaim.errors import FedaimError
 
@@ -54,6 +56,32 @@ class ImageFolder:
     def locate(self, written: str) -> str | None:
         """The image's name here, from a path, its tail, a bare stem or a COCO id."""
         return next(iter(self._find(written).images), None)
+
+    def listed_in(self, written: str) -> list[str]:
+        """The images of one sample."""
+        is_one = self._as_first_release or written in self._files or written in self.packed.places
+        return [written] if is_one else listed_in(written, self.has)
+
+    def stored(self, image: str) -> Stored:
+        """Where an image lies, or a folder's series, or a list of either."""
+        if len(parts := self.listed_in(image) if JOIN in image else [image]) > 1:
+            return Several(self.root, image, parts=tuple(map(self.stored, parts)))
+        if image in self._files or image in self.packed.places or image not in self.series:
+            return self.packed.places.get(image) or OnDisk(self.root / image)
+        return Several(self.root, image, parts=tuple(map(self.stored, self.series[image])), is_series=True)
+
+    @cached_property
+    def series(self) -> dict[str, list[str]]:
+        """The images that lie directly in each folder."""
+        found = defaultdict(list)
+        for image in () if self._as_first_release else self.images or self.packed.places:
+            if "/" in image:
+                found[image.rpartition("/")[0]].append(image)
+        return dict(found)
+
+    @cached_property
+    def _series_names(self) -> ImageNames:
+        return ImageNames(self.series)
 
     def has(self, written: str) -> bool:
         """Whether the name fits any image, or several."""
@@ -145,7 +173,11 @@ class ImageFolder:
                 f"the image '{written}' could be {match.images[0]} or {match.images[1]} in {self.root}. "
                 "Write its whole path inside that folder."
             )
-        if match.images and not self._follow_links and self._is_link_out(match.images[0]):
+        if (
+            match.images
+            and not self._follow_links
+            and any(map(self._is_link_out, self.series.get(match.images[0], match.images)))
+        ):
             raise FedaimError(
                 f"the image '{written}' is a link that leads out of {self.root}. "
                 "If you trust the folder, set follow_links = true."
@@ -169,6 +201,9 @@ class ImageFolder:
         if name.split("/")[0] == "..":
             raise FedaimError(self._leads_out(written))
         match = self._names.find(name)
+        is_own_stem = any(fold_name(without_suffix(image)) == fold_name(name) for image in match.images)
+        if not (has_image_suffix(name) or is_own_stem) and (name in self.series or not match.images):
+            match = self._series_names.find(name)
         # A file of another kind is taken by its exact path, so that checking it can say what it is.
         return Match([name]) if name in self._files and (not match.images or match.dropped) else match
 

@@ -35,21 +35,21 @@ class UnreadableImage(FedaimError):
     def __init__(self, label: Path, reason: str) -> None:
         is_mendable = "pip install" in reason
         super().__init__(f"{label}: {reason}." + ("" if is_mendable else " Replace the file or leave it out."))
-        self.reason = reason
+        self.name, self.reason = label.name, reason
 
 
 @contextmanager
-def opened(stored: Stored) -> Iterator[IO[bytes]]:
+def opened(stored: Stored, limit: int = MAX_IMAGE_BYTES) -> Iterator[IO[bytes]]:
     """Whatever goes wrong with the file inside this block becomes an UnreadableImage."""
     try:
-        with stored.open(MAX_IMAGE_BYTES) as file:
+        with stored.open(limit) as file:
             yield file
-    except TooLarge:
-        raise UnreadableImage(stored.label, f"is over {MAX_IMAGE_BYTES // 10**6} MB") from None
+    except TooLarge as error:
+        raise UnreadableImage(stored.label, f"is over {(error.args or [limit])[0] // 10**6:,} MB") from None
     except Image.DecompressionBombError:
         raise UnreadableImage(stored.label, f"has over {MAX_PIXELS // 10**6} million pixels") from None
     except UnidentifiedImageError:
-        reason = "is not a JPEG, PNG, WebP, BMP, GIF, TIFF, AVIF, HEIC or DICOM image"
+        reason = "is not a JPEG, PNG, WebP, BMP, GIF, TIFF, AVIF, HEIC or DICOM image, a NIfTI volume or a video"
         raise UnreadableImage(stored.label, reason) from None
     except Refused as error:
         raise UnreadableImage(stored.label, str(error)) from None
@@ -83,7 +83,7 @@ def decode(file: IO[bytes], at_least: int = 1024) -> tuple[Image.Image, list[str
     if not head:
         raise Refused("is empty")
     if head.startswith(b"\x1f\x8b"):
-        return _gzipped_scan(file, at_least)
+        return decode(gunzipped(file), at_least)
     if dicom.is_dicom(head):
         picture, remarks = dicom.render(file)
         return upright_rgb(picture, at_least), [*remarks, NEWLY_READABLE]
@@ -104,7 +104,8 @@ def decode(file: IO[bytes], at_least: int = 1024) -> tuple[Image.Image, list[str
             Image.Image.close(image)  # frees the pixels before the next large image has its turn
 
 
-def _gzipped_scan(file: IO[bytes], at_least: int) -> tuple[Image.Image, list[str]]:
+def gunzipped(file: IO[bytes]) -> IO[bytes]:
+    """Of a DICOM file."""
     with gzip.open(file) as unpacked:
         if not dicom.is_dicom(unpacked.read(dicom.HEAD_LENGTH)):
             raise UnidentifiedImageError
@@ -112,8 +113,7 @@ def _gzipped_scan(file: IO[bytes], at_least: int) -> tuple[Image.Image, list[str
             if unpacked.tell() > ALWAYS_UNPACKED_BYTES:
                 raise Refused(f"is DICOM that unpacks to over {ALWAYS_UNPACKED_BYTES // 10**6} MB")
         unpacked.seek(0)
-        picture, remarks = dicom.render(io.BytesIO(unpacked.read()))
-    return upright_rgb(picture, at_least), [*remarks, NEWLY_READABLE]
+        return io.BytesIO(unpacked.read())
 
 
 def _has_more_frames(image: Image.Image) -> bool:

@@ -1,26 +1,49 @@
 """What the Python API takes for an image."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 from PIL import Image
 
-from fedaim.data.containers.stored import InMemory, why
-from fedaim.data.images.loading import load_image
+from fedaim.data.containers.archives import is_hidden
+from fedaim.data.containers.stored import InMemory, OnDisk, Stored, why
+from fedaim.data.images.decoding import Frames, Wanted
+from fedaim.data.images.files import is_image
+from fedaim.data.images.frames import read_frames
+from fedaim.data.images.several import Several
 from fedaim.data.images.upright import upright_rgb
 from fedaim.data.limits import MAX_IMAGE_BYTES
 from fedaim.errors import FedaimError
 
-Picture = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | np.ndarray | Image.Image
+One = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | np.ndarray | Image.Image
+Picture = One | Sequence[One]  # a list is one sample of several images, in order
+Source = Stored | Image.Image | list["Source"]  # can be read more than once
 
 
-def as_image(picture: Picture) -> Image.Image:
+def frames_in(source: Source, most: int) -> Frames:
+    if isinstance(source, Stored):
+        return read_frames(source, Wanted(most))
+    if isinstance(source, Image.Image):
+        return Frames([source], 1, [])
+    parts = [frames_in(source[place], max(1, most // len(source))) for place in Wanted(most).of(len(source))]
+    length = len(source) + sum(part.length - 1 for part in parts)
+    return Frames([picture for part in parts for picture in part.pictures], length, [])
+
+
+def as_source(picture: Picture | Stored) -> Source:
+    if isinstance(picture, Stored):
+        return picture
     if isinstance(picture, str | os.PathLike):
-        return load_image(Path(picture))
+        return at_path(Path(picture))
     if isinstance(picture, Image.Image):
         return upright_rgb(picture)
+    if isinstance(picture, list | tuple) or (isinstance(picture, np.ndarray) and picture.ndim == 4):
+        if not len(picture):
+            raise FedaimError("The list of a sample's images is empty. Give one or more.")
+        return list(map(as_source, picture))
     if isinstance(picture, np.ndarray):
         return upright_rgb(_from_array(picture))
     try:
@@ -31,7 +54,14 @@ def as_image(picture: Picture) -> Image.Image:
         raise FedaimError(
             "Give an image as a path, bytes, a file opened with the mode 'rb', a NumPy array or a Pillow image."
         )
-    return load_image(InMemory(Path("The image"), content=bytes(content)))
+    return InMemory(Path("The image"), content=bytes(content))
+
+
+def at_path(path: Path) -> Stored:
+    """A file, or a folder's series."""
+    names = sorted(file.name for file in path.iterdir()) if path.is_dir() else []
+    parts = tuple(OnDisk(path / name) for name in names if not is_hidden(name) and is_image(path, name))
+    return Several(path, parts=parts, is_series=True) if parts else OnDisk(path)
 
 
 def _from_array(array: np.ndarray) -> Image.Image:

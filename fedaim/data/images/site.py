@@ -1,12 +1,13 @@
 """The images that one site's annotations name: where each is, and whether it can be used."""
 
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 
-from fedaim.data.containers.stored import OnDisk
 from fedaim.data.images.checks import Checked, check_images
 from fedaim.data.images.decoding import NEWLY_READABLE
 from fedaim.data.images.folder import ImageFolder
+from fedaim.data.images.several import JOIN
 from fedaim.data.samples import Sample
 
 
@@ -18,7 +19,17 @@ class SiteImages:
         self.checked: dict[str, Checked | str] = {}  # by name in the folder; a text says why it cannot be used
 
     def locate(self, names_by_file: Iterable[tuple[Path, Iterable[str]]]) -> None:
-        self.found, self.missing = self._folder.locate_all(names_by_file)
+        by_file = [(file, {name: self._folder.listed_in(name) for name in names}) for file, names in names_by_file]
+        found, missing = self._folder.locate_all((file, chain(*lists.values())) for file, lists in by_file)
+        for written, parts in (item for _, lists in by_file for item in lists.items()):
+            if (lost := next((part for part in parts if part in missing), None)) is None:
+                self.found[written] = JOIN.join(found[part] for part in parts)
+            else:
+                self.missing[written] = missing[lost] if len(parts) == 1 else f"has {lost}, which {missing[lost]}"
+
+    def files_named(self) -> set[str]:
+        parts = (part for name in self.found.values() for part in (name, *name.split(JOIN)))
+        return {file for part in parts for file in self._folder.series.get(part, [part])}
 
     def name_of(self, written: str) -> str:
         return self.found.get(written, written)
@@ -26,9 +37,8 @@ class SiteImages:
     def check(self, samples: Iterable[Sample]) -> None:
         """No image is checked twice."""
         new = [image for image in dict.fromkeys(sample.image for sample in samples) if image not in self.checked]
-        root, packed = self._folder.root, self._folder.packed.places
-        stored = {image: packed.get(image) or OnDisk(root / image) for image in new if image not in self.missing}
-        results = check_images(stored, root) if stored else {}
+        stored = {image: self._folder.stored(image) for image in new if image not in self.missing}
+        results = check_images(stored, self._folder.root) if stored else {}
         for image in new:
             result = results.get(image) or self.missing[image]
             if self._as_first_release and isinstance(result, Checked) and NEWLY_READABLE in result.remarks:

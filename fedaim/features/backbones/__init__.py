@@ -19,6 +19,7 @@ __all__ = ["Backbone", "open_backbone"]
 def open_backbone(settings: FeatureSettings) -> Backbone:
     """Weights load on first use, so a run whose features are all cached never loads them."""
     backbone = _choose(settings)
+    backbone.frames = settings.frames
     if backbone.grid != settings.grid:
         raise FedaimError(f"features.grid: {settings.backbone} gives regions, not a grid. Remove the setting.")
     return backbone

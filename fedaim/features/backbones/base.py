@@ -21,6 +21,7 @@ MAX_WORKERS = 8
 class Backbone(ABC):
     source: Any = None  # where its weights come from, if it has any
     has_text_side = False
+    frames = 1  # the most that it takes of one sample
     labels: list[str] | None = None  # a detector's classes; its features are laid out as in `features.regions`
 
     def __init__(self, weights_id: str, grid: int) -> None:

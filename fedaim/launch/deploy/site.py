@@ -185,7 +185,8 @@ def _answer(node: SuperNode, site: Site, activity: ActivityFile) -> None:
         if site.done > done:
             activity.end_round()
             record = site.learner.choice.rounds[-1]
-            log.info("Round %d/%d  loss %.2f", record.round, site.agreement.rounds, record.loss)
+            loss = "" if record.loss is None else f"  loss {record.loss:.2f}"
+            log.info("Round %d/%d%s", record.round, site.agreement.rounds, loss)
         if kind == protocol.FINISH and is_delivered:
             return node.leave_quietly()
 

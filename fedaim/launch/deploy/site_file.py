@@ -50,7 +50,7 @@ def _member(kit: Kit, site: SiteSettings, path: Path) -> Member:
     """Only the site's own file can name code to import: a kit comes from elsewhere."""
     member = kit.member.model_dump()
     if site.decoder and is_own_decoder(site.decoder):
-        member |= {"decoder": site.decoder, "language_model": None}
+        member |= {"decoder": site.decoder, "language_model": None, "tuning": None}
     elif is_own_decoder(kit.member.decoder):
         raise FedaimError(
             f"{path}: the kit names the class '{kit.member.decoder}', and only this file can have code imported. "

@@ -19,7 +19,8 @@ from fedaim.models.captioning.prefixes import Prefixes
 from fedaim.models.captioning.teaching import predictor_loss
 from fedaim.models.captioning.transformer import TransformerDecoder
 from fedaim.models.encoded import Encoded
-from fedaim.models.on_aimnet import AimNetModel, home_parameter, joined, rows_apart
+from fedaim.models.on_aimnet import AimNetModel
+from fedaim.models.reader import home_parameter, joined, rows_apart
 from fedaim.models.seam import Loss
 from fedaim.models.spec import ModelSpec
 from fedaim.models.texts import CAPTIONS_PER_STEP, pad_texts, some_of

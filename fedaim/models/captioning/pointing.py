@@ -11,6 +11,7 @@ from fedaim.aimnet.shared import SharedEncoder
 from fedaim.data.object_names import names_of
 from fedaim.eval.results import Pointer
 from fedaim.features.batches import Groups
+from fedaim.features.frames import middle_frame
 from fedaim.features.regions import BOX, CONFIDENCE, LABEL, overlap_ratios
 from fedaim.models.captioning.captioner import Captioner
 from fedaim.models.captioning.nbt import NbtDecoder
@@ -122,7 +123,9 @@ class PointingCaptioner(Captioner):
         written, pointed = self._ways(self.follow(ids, encoded), ids[:, 0, 1:], encoded)
         found: list[list[Pointer]] = [[] for _ in captions]
         for image, position in (pointed.logsumexp(-1) > written).nonzero().tolist():
-            left, top, right, bottom = features[image, 1 + pointed[image, position].argmax(), BOX].tolist()
+            left, top, right, bottom = middle_frame(features)[
+                image, 1 + pointed[image, position].argmax(), BOX
+            ].tolist()
             word = self.vocabulary.words[ids[image, 0, 1 + position]]
             found[image].append(Pointer(word=word, box=(left, top, right, bottom)))
         return found

@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fedaim.features.batches import Groups
-from fedaim.models.on_aimnet import AimNetModel
+from fedaim.features.frames import mean_frame
+from fedaim.models.reader import AimNetReader
 from fedaim.models.texts import CAPTIONS_PER_STEP, some_of
 
 # A captioner asks what comes next. A question gives a few related words in no useful order, so a share of the
@@ -16,7 +17,7 @@ UNORDERED_SHARE = 0.3
 KEEP_CHANCES = (0.8, 0.5, 0.3, 0.2, 0.1, 0.1)
 
 
-def predictor_loss(model: AimNetModel, features: Tensor, groups: Groups) -> Tensor:
+def predictor_loss(model: AimNetReader, features: Tensor, groups: Groups) -> Tensor:
     predictor = model.shared.predictor
     assert predictor is not None
     places = [
@@ -34,6 +35,7 @@ def predictor_loss(model: AimNetModel, features: Tensor, groups: Groups) -> Tens
     pairs = [(image, concepts[place]) for image, concepts, place in places]
     images, targets = torch.tensor(pairs, dtype=torch.long, device=features.device).view(-1, 2).T
     with torch.no_grad():
+        features = mean_frame(features)
         scaled = model.standardise(features)
         _, evidence = model.detect(features, scaled)
     predicted = predictor(scaled[:, 0], evidence, images, predictor.padded(contexts), unordered.to(features.device))

@@ -1,0 +1,109 @@
+"""One model for a site with captions and questions: two decoders on one aimNet.
+
+The first is the client's own, and keeps its names and its part in the federation. The second stays at home.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+from PIL.Image import Image
+from torch import Tensor, nn
+
+from fedaim.data.samples import Sample
+from fedaim.features.batches import Groups, of_task
+from fedaim.models.on_aimnet import AimNetModel
+from fedaim.models.seam import Explanation, LocalModel, Loss
+from fedaim.settings.base import Task
+from fedaim.storage.checkpoints import Arrays
+
+ALSO = "also."
+T = TypeVar("T")
+
+
+class TwoTasks(LocalModel):
+    def __init__(self, first: AimNetModel, second: AimNetModel) -> None:
+        super().__init__()
+        second.shared = first.shared
+        self.first, self.second = first, second
+        self.tasks, self.input_shape, self.notes = (
+            first.tasks + second.tasks,
+            first.input_shape,
+            first.notes + second.notes,
+        )
+
+    def _model_for(self, question: object) -> AimNetModel:
+        return self.first if bool(question) == (self.tasks[0] == "vqa") else self.second
+
+    def _both(self, named: Callable[[AimNetModel], Mapping[str, T]]) -> dict[str, T]:
+        second = {ALSO + name: value for name, value in named(self.second).items() if not name.startswith("shared.")}
+        return {**named(self.first), **second}
+
+    def _apart(self, weights: Arrays) -> tuple[Arrays, Arrays]:
+        first = {name: array for name, array in weights.items() if not name.startswith(ALSO)}
+        second = {name.removeprefix(ALSO): a for name, a in weights.items() if name.startswith((ALSO, "shared."))}
+        return first, second
+
+    def loss(self, features: Tensor, groups: Groups) -> Tensor:
+        first, second = (on_task(model.tasks[0], model.loss, features, groups) for model in (self.first, self.second))
+        return first + second
+
+    def side_losses(self) -> Sequence[Loss]:
+        return [partial(on_task, self.tasks[0], loss) for loss in self.first.side_losses()]
+
+    def predict(self, features: Tensor, groups: Groups, quick: bool = False) -> list[str]:
+        texts = {}
+        for model in (self.first, self.second):
+            places, own = of_task(groups, model.tasks[0])
+            texts[model] = iter(model.predict(features[places], own, quick) if own else [])
+        return [next(texts[self._model_for(sample.question)]) for group in groups for sample in group]
+
+    def description(self) -> dict[str, Any]:
+        return {**self.first.description(), "also": self.second.description()}
+
+    def trainable(self) -> dict[str, nn.Parameter]:
+        return self._both(lambda model: model.trainable())
+
+    def shareable(self) -> dict[str, nn.Parameter]:
+        return self.first.shareable()
+
+    def rate_of(self, parameter: str) -> float:
+        return (self.second if parameter.startswith(ALSO) else self.first).rate_of(parameter.removeprefix(ALSO))
+
+    def row_names(self) -> Mapping[str, Sequence[str]]:
+        return self._both(lambda model: model.row_names())
+
+    def statistics(self) -> Mapping[str, Tensor]:
+        return self._both(lambda model: model.statistics())
+
+    def calibrate(self, validate: Callable[[], float]) -> dict[str, float]:
+        return self.first.calibrate(validate)
+
+    def weights(self) -> Arrays:
+        return self._both(lambda model: model.weights())
+
+    def load_weights(self, weights: Arrays) -> None:
+        for model, own in zip((self.first, self.second), self._apart(weights), strict=True):
+            model.load_weights(own)
+
+    def load_best(self, weights: Arrays) -> None:
+        for model, own in zip((self.first, self.second), self._apart(weights), strict=True):
+            model.load_best(own)
+
+    def explain(self, features: Tensor, predictions: Sequence[str]) -> list[Explanation]:
+        return self.first.explain(features, predictions)
+
+    def rank_answers(self, features: Tensor, questions: Sequence[str], top: int) -> list[dict[str, float]]:
+        return self._model_for(questions).rank_answers(features, questions, top)
+
+    def doubts(self, question: str) -> list[str]:
+        return self._model_for(question).doubts(question)
+
+    def look(self, picture: Image, features: Tensor, said: Sample) -> Image:
+        return self._model_for(said.question).look(picture, features, said)
+
+
+def on_task(task: Task, loss: Loss, features: Tensor, groups: Groups) -> Tensor:
+    """The loss of a batch's samples of one task, of which it may have none."""
+    places, own = of_task(groups, task)
+    return loss(features[places], own) if own else features.new_zeros(()).float().requires_grad_()

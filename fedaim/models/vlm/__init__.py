@@ -1,0 +1,1 @@
+"""A pretrained vision-language model, tuned by LoRA and joined to aimNet."""

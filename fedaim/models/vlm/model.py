@@ -1,0 +1,246 @@
+"""A site's vision-language model: the frozen weights, its adapter and its bridge."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import BaseModel
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from fedaim.data.samples import Sample
+from fedaim.errors import FedaimError
+from fedaim.features.batches import Groups, of_task
+from fedaim.features.frames import lengths_of
+from fedaim.features.joined import apart
+from fedaim.models.captioning.teaching import predictor_loss
+from fedaim.models.encoded import Encoded
+from fedaim.models.reader import AimNetReader
+from fedaim.models.seam import Explanation, LocalModel, Loss, Pass
+from fedaim.models.texts import CAPTIONS_PER_STEP, some_of
+from fedaim.models.two_tasks import on_task
+from fedaim.models.vlm.adapter import add_adapter
+from fedaim.models.vlm.bridge import PROPOSAL_WEIGHTS, Bridge
+from fedaim.models.vlm.chat import Spellings, as_sentence, prompt_for
+from fedaim.models.vlm.language import hidden_states, language_of
+from fedaim.models.vlm.plain import write_plain
+from fedaim.models.vlm.source import open_vlm
+from fedaim.models.vlm.tower import Tower
+from fedaim.models.vlm.trees import Forest, Tree
+from fedaim.models.vlm.writer import Writer
+from fedaim.models.vqa.answerer import QUESTIONS_PER_STEP
+from fedaim.settings.base import Task
+from fedaim.settings.member import Tuning
+from fedaim.storage.checkpoints import State
+
+
+class VlmSpec(BaseModel):
+    decoder: str
+    tasks: tuple[Task, ...]
+    language_model: str
+    language_model_key: str
+    tuning: Tuning
+    adapter_rate: float  # a multiple of the plan's learning rate
+    beam_size: int
+    longest: dict[Task, int]  # tokens of a reply
+    answers: list[str]  # as the site spells them
+
+
+class VlmModel(LocalModel):
+    """The frozen network is no submodule of this, so nothing that saves or sends weights can reach it."""
+
+    bridge_is_on: Tensor
+    validated: Tensor  # with the bridge and without it
+    _remembered: dict[object, list[dict[str, float]]] | None = None  # replies, while only the proposals change
+
+    def __init__(self, spec: VlmSpec, reader: AimNetReader | None) -> None:
+        super().__init__()
+        self.spec, self.tasks = spec, spec.tasks
+        self.language = language_of(open_vlm(spec.language_model))
+        self.chat = self.language.chat
+        self.network: Any
+        vars(self)["network"] = self.language.vlm.network()
+        self.adapter, self.bridge = add_adapter(self.network, spec.tuning.rank), None
+        self.writer = Writer(self.network, self.language, Spellings(spec.answers), spec.longest)
+        if reader:
+            self.bridge, self.input_shape = Bridge(reader, self.language.token_shape[1]), reader.spec.shape
+        if spec.tuning.gradient_checkpointing:
+            decoder = self.network.get_decoder()  # the method's name depends on the release
+            enable = getattr(decoder, "activation_checkpointing_enable", None) or decoder.gradient_checkpointing_enable
+            enable({"use_reentrant": False})
+        self.register_buffer("bridge_is_on", torch.tensor(float(self.bridge is not None)))
+        self.register_buffer("validated", torch.zeros(2))
+        self.to(self.language.vlm.device)
+
+    def train(self, mode: bool = True) -> "VlmModel":
+        self.network.get_decoder().train(mode)
+        return super().train(mode)
+
+    def description(self) -> dict[str, Any]:
+        bridge = self.bridge and self.bridge.reader.spec.model_dump(mode="json")
+        return {**self.spec.model_dump(mode="json"), "bridge": bridge}
+
+    def own_extractor(self) -> Tower:
+        return self.language.tower.taking(self.spec.tuning.frames)
+
+    def _see(self, features: Tensor) -> tuple[list[Tensor], Encoded | None]:
+        """Each sample's image tokens, (images, tokens, width), and aimNet's output."""
+        for_aimnet, tokens = apart(features, self.language.token_shape)
+        tokens, encoded = (tokens if tokens.ndim == 4 else tokens[:, None]).float(), None
+        lengths = lengths_of(tokens).tolist()
+        if self.bridge and self.bridge_is_on:
+            encoded = self.bridge.reader.encode(for_aimnet, every_region=True)
+            tokens = tokens + self.bridge.correction(encoded, tokens.shape[-2])[:, None]
+        return [frames[:length] for frames, length in zip(tokens, lengths, strict=True)], encoded
+
+    # Training
+
+    def _exchanges(self, group: Sequence[Sample], images: int = 1) -> list[tuple[list[int], list[int]]]:
+        """An image's prompts and replies, in tokens. A question is taught its commonest answer."""
+        texts = [
+            (prompt_for(sample.question), reply)
+            for sample in group
+            for reply in ([as_sentence(_commonest(sample.references))] if sample.question else sample.references)
+        ]
+        return [self.chat.exchange(prompt, reply, images) for prompt, reply in texts]
+
+    def passes(self, groups: Groups) -> list[Pass]:
+        """Each has the share of the batch's reply tokens that it holds, so that their sum is the mean over tokens."""
+        groups, size = [_drawn(group) for group in groups], self.spec.tuning.images_per_pass
+        counts = [sum(len(reply) for _, reply in self._exchanges(group)) for group in groups]
+        order = sorted(range(len(groups)), key=counts.__getitem__)  # like lengths need less padding
+        parts = [order[start : start + size] for start in range(0, len(order), size)]
+        return [Pass(part, [groups[i] for i in part], sum(counts[i] for i in part) / sum(counts)) for part in parts]
+
+    def loss(self, features: Tensor, groups: Groups) -> Tensor:
+        (tokens, encoded), size = self._see(features), self.spec.tuning.images_per_pass
+        groups = [_drawn(group) for group in groups]
+        parts = [range(start, min(start + size, len(groups))) for start in range(0, len(groups), size)]
+        loss = torch.cat([self._token_losses(part, tokens, groups) for part in parts]).mean()
+        if self.bridge and encoded:
+            texts = (" ".join(text for s in group for text in (s.question, *s.references)) for group in groups)
+            loss = loss + self.bridge.reader.detector_loss(encoded, texts)
+        return loss
+
+    def _token_losses(self, images: range, tokens: list[Tensor], groups: Groups) -> Tensor:
+        trees, taught = [Tree(self.language.trunk(len(tokens[image]))) for image in images], []
+        for row, (image, tree) in enumerate(zip(images, trees, strict=True)):
+            for prompt, reply in self._exchanges(groups[image], tree.trunk.images):
+                path = tree.add([*prompt, *reply[:-1]][tree.trunk.replaces :])
+                taught += [(row, place, token) for place, token in zip(path[-len(reply) :], reply, strict=True)]
+        shown = torch.cat([tokens[image] for image in images])
+        hidden = hidden_states(self.network, Forest.of(trees, self.device), shown)
+        rows, places, targets = torch.tensor(taught, device=self.device).T
+        logits = self.network.get_output_embeddings()(hidden[rows, places])
+        return F.cross_entropy(logits.float(), targets, reduction="none")
+
+    def side_losses(self) -> Sequence[Loss]:
+        """The model has no use for the concept predictor, but teaches it for the sites that have."""
+        if self.bridge is None:
+            return ()
+        reader, answerer = self.bridge.reader, self.bridge.answerer
+        losses = [partial(self._on_aimnet, "vqa", answerer.loss)] if answerer else []
+        if reader.shared.predictor and self.tasks[0] == "captioning":
+            losses.append(partial(self._on_aimnet, "captioning", partial(predictor_loss, reader)))
+        return losses
+
+    def _on_aimnet(self, task: Task, loss: Loss, features: Tensor, groups: Groups) -> Tensor:
+        return on_task(task, loss, apart(features, self.language.token_shape)[0], groups)
+
+    def shareable(self) -> dict[str, nn.Parameter]:
+        """The names hold a mark of the frozen weights, so that adapters of different models are never averaged."""
+        own, mark, shared = self.trainable().items(), self.spec.language_model_key[-8:], "bridge.reader.shared."
+        # Not every captioning site has an answerer.
+        at_home = (shared, "bridge.reader.embedding" if self.tasks[0] == "vqa" else "bridge.reader.")
+        decoder = {f"decoder.{mark}.{name}": p for name, p in own if not name.startswith(at_home)}
+        return {name.removeprefix(shared): p for name, p in own if name.startswith(shared)} | decoder
+
+    def rate_of(self, parameter: str) -> float:
+        if self.bridge and self.bridge.answerer and parameter.startswith("bridge.reader."):
+            return self.bridge.answerer.rate_of(parameter.removeprefix("bridge.reader."))
+        return self.spec.adapter_rate if parameter.startswith("adapter.") else 1.0
+
+    def statistics(self) -> dict[str, Tensor]:
+        own = self.bridge.reader.statistics() if self.bridge else {}
+        return {f"bridge.reader.{name}": tensor for name, tensor in own.items()}
+
+    def calibrate(self, validate: Callable[[], float]) -> dict[str, float]:
+        """Picks the weight of the bridge's proposals, and notes what the bridge is worth: an export leaves it out."""
+        if self.bridge is None:
+            return {}
+        weight, self._remembered = self.bridge.proposal_weight, {}
+
+        def score_with(value: float) -> float:
+            weight.fill_(value)
+            return validate()
+
+        scores = {value: score_with(value) for value in PROPOSAL_WEIGHTS[: None if self.tasks[0] == "vqa" else 1]}
+        chosen, self._remembered = max(scores, key=scores.__getitem__), None
+        self.bridge_is_on.fill_(0)
+        self.validated.copy_(torch.tensor([scores[chosen], score_with(chosen)]))
+        self.bridge_is_on.fill_(1)
+        return {}
+
+    def state(self) -> State:
+        return State(self.weights(), {"language_model": self.spec.language_model_key})
+
+    def restore(self, state: State) -> None:
+        if state.values["language_model"] != self.spec.language_model_key:
+            raise FedaimError(
+                f"{self.spec.language_model}: its weights have changed since this run began. Put the earlier ones "
+                "back, or choose another --out."
+            )
+        super().restore(state)
+
+    # Use
+
+    def predict(self, features: Tensor, groups: Groups, quick: bool = False) -> list[str]:
+        beams = {"vqa": 1, "captioning": 1 if quick else self.spec.beam_size}
+        return [max(found, key=found.__getitem__) for found in self._chances(features, groups, beams, 1)]
+
+    def rank_answers(self, features: Tensor, questions: Sequence[str], top: int) -> list[dict[str, float]]:
+        asked = [Sample(0, "", (), question) for question in questions]
+        every = self._chances(features, [asked] * len(features), {"vqa": top}, top)
+        return [dict(sorted(found.items(), key=lambda item: -item[1])[:top]) for found in every]
+
+    def _chances(
+        self, features: Tensor, groups: Groups, beams: Mapping[str, int], wanted: int
+    ) -> list[dict[str, float]]:
+        """For each sample, its likeliest texts."""
+        tokens, encoded = self._see(features)
+        samples = [sample for group in groups for sample in group]
+        remembered = {} if self._remembered is None else self._remembered
+        if (key := tuple(samples)) not in remembered:
+            remembered[key] = self.writer.replies(tokens, groups, beams, wanted)
+        chances = list(remembered[key])
+        asked = [place for place, sample in enumerate(samples) if sample.question]
+        if self.bridge and self.bridge.proposal_weight and encoded and asked:
+            images, questions = of_task(groups, "vqa")
+            some = encoded.of(torch.tensor(images, device=self.device))
+            for place, mixed in zip(
+                asked, self.bridge.with_proposals(some, questions, [chances[i] for i in asked]), strict=True
+            ):
+                chances[place] = mixed
+        return chances
+
+    def explain(self, features: Tensor, predictions: Sequence[str]) -> list[Explanation]:
+        if self.bridge is None:
+            return super().explain(features, predictions)
+        return list(map(Explanation, self.bridge.reader.top_concepts(apart(features, self.language.token_shape)[0])))
+
+    def export_plain(self, folder: Path) -> dict[str, Any]:
+        beams = 1 if self.tasks == ("vqa",) else self.spec.beam_size
+        facts = write_plain(self.language, self.adapter, folder, beams, max(self.spec.longest.values()))
+        return facts | {"validated": self.validated.tolist() if self.bridge else None}
+
+
+def _commonest(answers: Sequence[str]) -> str:
+    return max(answers, key=answers.count)
+
+
+def _drawn(group: Sequence[Sample]) -> list[Sample]:
+    """As many of an image's texts as one step takes."""
+    captions = [Sample(0, "", tuple(some_of(s.references, CAPTIONS_PER_STEP))) for s in group if not s.question]
+    return [*captions, *some_of([sample for sample in group if sample.question], QUESTIONS_PER_STEP)]
