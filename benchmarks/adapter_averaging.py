@@ -15,6 +15,7 @@ from fedaim.training.validation import Validated, validation_loss
 
 WAYS = ("both factors", "A frozen", "the product")
 SHORT = ["rounds=4", "training.steps=3", "clients.*.train_limit=48", "clients.*.tuning.bridge=false"]
+SHORT += ["clients.*.tuning.batch_size=4", "clients.*.tuning.learning_rate=0.0005"]
 
 
 @torch.no_grad()

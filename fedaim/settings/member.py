@@ -25,9 +25,9 @@ class Tuning(Settings):
 
     bridge: bool = True
     rank: int = Field(default=8, ge=1, le=1024)
-    learning_rate: float = Field(default=5e-4, gt=0, le=1)
+    learning_rate: float = Field(default=1e-3, gt=0, le=1)
     epochs: float = Field(default=2.0, ge=0, le=10_000)
-    batch_size: int = Field(default=4, ge=1, le=4096)
+    batch_size: int = Field(default=2, ge=1, le=4096)
     images_per_pass: int = Field(default=2, ge=1, le=4096)
     gradient_checkpointing: bool = False
     frames: int = Field(default=4, ge=1, le=64)

@@ -119,6 +119,7 @@ def test_two_processes_at_a_site_match_one(file, settings, tmp_path):
         pytest.skip("needs unshare and iproute2")
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     exact = {**settings, "strategy.precision": "float32", "clients.c.tuning.learning_rate": 5e-4}
+    exact |= {f"clients.{site}.tuning.batch_size": 5 for site in "abc"}
     command = [*torchrun, "-m", "fedaim", "run", file, *as_flags(exact), "--out", tmp_path / "two"]
     outcome = subprocess.run([*apart, *command], capture_output=True, text=True, timeout=300)
     assert outcome.returncode == 0 and outcome.stdout.count("Models:") == 1, outcome.stderr

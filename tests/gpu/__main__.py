@@ -19,7 +19,8 @@ def plan(scratch, rehearse):
     module = [sys.executable, "-m"]
     scan = ["--peers", "plain loop", *["mambapy"] * bool(find_spec("mambapy")), "mamba-ssm"]
     scan += ["--shape", "1", "8", "16"] * rehearse
-    kernels = ["--confcutdir=tests/kernels", "tests/kernels/test_scan.py", "-k", "triton or same_bits"]
+    kernels = ["--confcutdir=tests/kernels", "tests/kernels/test_scan.py", "tests/kernels/test_convolution.py"]
+    kernels += ["-k", "triton or same_bits"]
     steps = [
         Step("kernels", [*pytest, *workers, *kernels], 150),
         Step("training", [*pytest, *workers, "-rP", "--confcutdir=tests/gpu", "tests/gpu/against_cpu.py"], 120),

@@ -20,6 +20,7 @@ from fedaim.models.families import family_of, new_model, schedule_of
 from fedaim.settings.file import load_federation
 from fedaim.training.trainer import Trainer
 from tests.models.tiny import TwoObjects
+from tests.models.tiny_vlm import settings_for, write_vlm
 
 DEVICE, STEPS = os.environ["FEDAIM_DEVICE"], 24
 CASES = [
@@ -31,7 +32,8 @@ CASES = [
 def train(plan):
     """The trainer, the loss of each step, and a prediction for each validation sample."""
     (member,) = plan.clients
-    dataset, features = load_dataset(member), Features(family_of(member.entry).extractor(plan, member))
+    family = family_of(member.entry)
+    dataset, features = load_dataset(member), Features(family.extractor(plan, member), family.own_extractor(member))
     if member.decoder == "nbt":
         features.backbone = TwoObjects(labelled=True)
         features.backbone.labels = ["circle", "square"]
@@ -49,10 +51,15 @@ def test_training_follows_the_cpu(tmp_path, monkeypatch, decoder, task, override
     torch.set_num_threads(1)
     file = write_demo(tmp_path, {"site": task}, scene_count=40)
     small = {"topology": "hfl", "rounds": 1, "training.steps": STEPS, "training.batch_size": 8, "model.width": 32}
+    if DECODERS[decoder].is_pretrained:
+        pytest.importorskip("peft")
+        overrides = settings_for(write_vlm(tmp_path / "vlm")) | {"clients.site.tuning.batch_size": 8}
     plan = load_federation(file, {**small, "clients.site.decoder": decoder, **overrides})
+    monkeypatch.setenv("FEDAIM_PRECISION", "float32")
     monkeypatch.setenv("FEDAIM_DEVICE", "cpu")
     _, expected, written = train(plan)
     monkeypatch.setenv("FEDAIM_DEVICE", DEVICE)
+    monkeypatch.setenv("FEDAIM_PRECISION", "bfloat16")
     if DEVICE == "cpu":
         monkeypatch.setattr(devices, "_has_bf16", lambda device: True)
     trainer, losses, predictions = train(plan)

@@ -62,7 +62,13 @@ def vlm(tmp_path_factory):
 
 
 def trainer_for(vlm, dataset, steps=1, **tuning):
-    member = Member(name="a", task="vqa", decoder="vlm", language_model=str(vlm), tuning={"bridge": False, **tuning})
+    member = Member(
+        name="a",
+        task="vqa",
+        decoder="vlm",
+        language_model=str(vlm),
+        tuning={"bridge": False, "batch_size": 4, **tuning},
+    )
     features = open_features(PLAN, [member])["a"]
     facts, batches = features.prepare(dataset), Batches.of(dataset, "train", features.cache)
     schedule = replace(schedule_of(PLAN, member, len(batches)), steps=steps)

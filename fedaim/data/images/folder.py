@@ -60,7 +60,7 @@ class ImageFolder:
     def listed_in(self, written: str) -> list[str]:
         """The images of one sample."""
         is_one = self._as_first_release or written in self._files or written in self.packed.places
-        return [written] if is_one else listed_in(written, self.has)
+        return [written] if is_one else listed_in(written, self._has_one)
 
     def stored(self, image: str) -> Stored:
         """Where an image lies, or a folder's series, or a list of either."""
@@ -85,6 +85,9 @@ class ImageFolder:
 
     def has(self, written: str) -> bool:
         """Whether the name fits any image, or several."""
+        return all(map(self._has_one, self.listed_in(written)))
+
+    def _has_one(self, written: str) -> bool:
         self._open_packed()
         try:
             return bool(self._match(written).images)

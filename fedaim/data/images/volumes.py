@@ -40,7 +40,7 @@ def frames_of(volume: Volume, wanted: Wanted) -> tuple[np.ndarray, int]:
     stored = max(permutations(range(3)), key=lambda axes: cosines[axes, range(3)].sum())  # for x, y and z
     # Frames are the thick slices that the scanner took. Where none are thicker, they are cut across the body.
     thickness = [np.inf if volume.shape[axis] == 1 else spacings[axis] for axis in stored]
-    across = next(axis for axis in (2, 1, 0) if THICKER * thickness[axis] >= max(thickness))
+    across = int(np.argmax(thickness)) if max(thickness) > THICKER * np.median(thickness) else 2
     along, (down, right) = stored[across], _VIEWS[across]
     count = volume.shape[along]
     check_size(count, volume.shape[stored[down]], volume.shape[stored[right]])
