@@ -120,9 +120,8 @@ def training(images: int, scratch: str) -> None:
     print(f"{images} images, {model.language.vlm.dtype}, {torch.get_num_threads()} threads")
     print(f"An epoch: TRL {peer / EPOCHS:.1f} s, fedaim {own / EPOCHS:.2f} s, {peer / own:.1f} x")
     print(f"Three from cold: TRL {peer:.1f} s, fedaim {extraction + own:.1f} s, {peer / (extraction + own):.1f} x")
-    print(
-        f"Loss on those captions: {before:.3f}, then TRL {validation_loss(model, trainer.batches):.3f}, fedaim {after:.3f}"
-    )
+    peer_after = validation_loss(model, trainer.batches)
+    print(f"Loss on those captions: {before:.3f}, then TRL {peer_after:.3f}, fedaim {after:.3f}")
     print(f"fedaim's matrix products alone would take {share:.0%} of its time at this machine's best rate", flush=True)
 
 

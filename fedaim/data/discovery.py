@@ -213,7 +213,10 @@ def _with_images(
     """Sets `images` to the narrowest place that has what the files name. None if no place has any of it."""
     chosen = {path for paths in client.files.values() for path in paths}
     named = [
-        (file.path, [whole.narrowed(image, file.path, split) for image, split in file.images])
+        (
+            file.path,
+            [whole.narrowed(one, file.path, split) for image, split in file.images for one in whole.listed_in(image)],
+        )
         for file in files
         if file.path in chosen and file.images
     ]

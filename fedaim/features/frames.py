@@ -29,7 +29,9 @@ def lengths_of(features: Tensor) -> Tensor:
 
 def mean_frame(features: Tensor) -> Tensor:
     """(B, rows, F)"""
-    return features if features.ndim == 3 else features.float().nanmean(1)
+    if features.ndim == 3:
+        return features
+    return features.float().nan_to_num().sum(1) / lengths_of(features)[:, None, None]  # far quicker than nanmean
 
 
 def middle_frame(features: Tensor) -> Tensor:

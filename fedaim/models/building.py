@@ -54,6 +54,7 @@ def bare_spec(plan: Plan, member: Member, train: Batches, facts: FeatureFacts) -
         words=[],
         max_length=MAX_LENGTH,
         beam_size=plan.training.beam_size,
+        on_pixels=plan.features.backbone == "pixels",
         labels=facts.labels,
     )
 

@@ -112,13 +112,15 @@ class AimNetReader(nn.Module):
         vectors = self.vectors_of(torch.arange(rows, device=features.device))
         frames, features = features, mean_frame(features)
         scaled = self.standardise(features)
-        if self.training and self.image_noise:
+        # In the pixels of a clip, what moves is in few regions, and noise would drown it.
+        is_disturbed = self.training and not (self.spec.on_pixels and frames.ndim == 4)
+        if is_disturbed and self.image_noise:
             scaled[:, :1] += self.image_noise * torch.randn_like(scaled[:, :1])
             scaled[:, 1:] += self.image_noise * torch.randn_like(scaled[:, :1])  # the cells move together
         # Every frame gets the same noise, which leaves the changes between them clear.
         seen = scaled if frames.ndim == 3 else self.standardise(frames) + (scaled - self.standardise(features))[:, None]
         kept = None
-        if self.training and self.regions_per_step < REGIONS and not every_region:
+        if is_disturbed and self.regions_per_step < REGIONS and not every_region:
             kept = torch.randperm(REGIONS)[: self.regions_per_step].to(features.device)
         if self.shared.detector is None:
             return Encoded(self.shared.aimnet(seen, None, kept), vectors, regions, whole=scaled[:, 0])

@@ -1,6 +1,6 @@
 """The description of a model on aimNet that its model.json holds."""
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from fedaim.aimnet.shared import InputShape
 from fedaim.settings.base import Task
@@ -35,3 +35,4 @@ class ModelSpec(BaseModel):
     language_model: LanguageModelSize | None = None
     text_encoder: str | None = None  # what the model needs to read a question
     question_words: list[str] = []  # what such a model has been asked with
+    on_pixels: bool = Field(default=False, exclude=True)  # only training asks, so it is not stored

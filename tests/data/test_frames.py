@@ -167,8 +167,10 @@ def test_each_fault_is_named_and_skipped(tmp_path):
 
 @pytest.mark.parametrize(
     "cell",
-    [["3.png", "1.png", "2"], "3.png|1.png|2.png", "3.png; 1.png; 2.PNG", "3, 1, 2", "['3.png' '1.png' '2.png']"]
-    + ['["3.png", "1.png", "2.png"]', "[3.png, 1.png, 2.png]", "3.png 1.png 2.png", "3.png\n1.png\n2.png"],
+    [
+        *(["3.png", "1.png", "2"], "3.png|1.png|2.png", "3.png; 1.png; 2.PNG", "3, 1, 2", "['3.png' '1.png' '2.png']"),
+        *('["3.png", "1.png", "2.png"]', "[3.png, 1.png, 2.png]", "3.png 1.png 2.png", "3.png\n1.png\n2.png"),
+    ],
 )
 def test_a_list_keeps_its_order_however_it_is_written(tmp_path, cell):
     dataset = site_with(tmp_path, [cell])

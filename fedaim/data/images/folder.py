@@ -205,8 +205,10 @@ class ImageFolder:
             raise FedaimError(self._leads_out(written))
         match = self._names.find(name)
         is_own_stem = any(fold_name(without_suffix(image)) == fold_name(name) for image in match.images)
-        if not (has_image_suffix(name) or is_own_stem) and (name in self.series or not match.images):
-            match = self._series_names.find(name)
+        if not (has_image_suffix(name) or is_own_stem):
+            series = self._series_names.find(name)
+            fits_better = name in self.series or (match.dropped and series.images and not series.dropped)
+            match = series if fits_better or not match.images else match
         # A file of another kind is taken by its exact path, so that checking it can say what it is.
         return Match([name]) if name in self._files and (not match.images or match.dropped) else match
 
