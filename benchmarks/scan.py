@@ -15,11 +15,12 @@ from torch import Tensor
 from benchmarks.measuring import in_fresh_process, reset_peak, resident_mb
 from benchmarks.scan_peers import SCANS
 from fedaim.machine.devices import pick_device
-from fedaim.ssm_kernels.cpu.simd import FLOAT32, LANES, fma, splat, store
+from fedaim.ssm_kernels.cpu.simd import LANES, WIDE, fma
+from fedaim.ssm_kernels.cpu.tiles import get_wide, put
 
 SHAPES = [(8, 384, 196), (8, 768, 784), (1, 768, 4096)]
 STATES, PEER_SECONDS = 16, 45
-# Multiplications and fused multiply-adds for each channel, state and step in `cpu.kernels`: 10 forward, 18 back.
+# Multiplications and fused multiply-adds for each channel, state and step in `cpu.recurrence`: 10 forward, 18 back.
 MULTIPLIES = 28
 DEVICE = pick_device()
 ON_GPU = DEVICE.type == "cuda"
@@ -79,21 +80,20 @@ def measure_apart(name: str, shape: list[int], limit: float | None = None) -> di
 
 @njit
 def _multiply_adds(count: int, x: float) -> object:
-    a, b, c, d, e, f = splat(x), splat(x + 1), splat(x + 2), splat(x + 3), splat(x + 4), splat(x + 5)
-    g, h, i, j, k, m = splat(x + 6), splat(x + 7), splat(x + 8), splat(x + 9), splat(x + 10), splat(x + 11)
-    for _ in range(count):  # twelve independent chains keep every unit busy
-        a, b, c, d, e, f = fma(a, x, x), fma(b, x, x), fma(c, x, x), fma(d, x, x), fma(e, x, x), fma(f, x, x)
-        g, h, i, j, k, m = fma(g, x, x), fma(h, x, x), fma(i, x, x), fma(j, x, x), fma(k, x, x), fma(m, x, x)
-    out = np.empty(LANES, np.float32)
-    store(np.int64(out.ctypes.data), FLOAT32, 0, a + b + c + d + e + f + g + h + i + j + k + m)
+    out = np.arange(3 * WIDE * LANES, dtype=np.float32)
+    at = np.int64(out.ctypes.data)
+    a, b, c = get_wide(at, 0), get_wide(at, WIDE), get_wide(at, 2 * WIDE)
+    for _ in range(count):  # twelve registers of independent chains keep every unit busy
+        a, b, c = fma(a, x, x), fma(b, x, x), fma(c, x, x)
+    put(at, 0, a + b + c)
     return out
 
 
 def multiply_adds_per_second() -> float:
-    """On eight lanes, as the kernel has; one core's rate times the number of threads."""
+    """On the processor's widest vectors; one core's rate times the number of threads."""
     count = 20_000_000
     best = min(seconds(lambda: _multiply_adds(count, 0.5)) for _ in range(5))
-    return 12 * LANES * count / best * torch.get_num_threads()
+    return 3 * WIDE * LANES * count / best * torch.get_num_threads()
 
 
 def main() -> None:

@@ -6,7 +6,7 @@ from statistics import fmean
 
 import fedaim
 from fedaim.aimnet import MambaND
-from fedaim.data.demo import write_clip_demo
+from fedaim.data.demo import CLIP_PLAN, data_lines, write_clips
 
 WIDTH = 48
 # The layer, the order and the number of blocks.
@@ -18,7 +18,7 @@ VARIANTS = {
     "multi-head": ("multi-head", "W+", 3),
     "alternating": ("standard", "W+W-H+H-T+T-", 6),
 }
-SMALL = {"model.width": WIDTH, "model.ffn": WIDTH, "features.frames": 4, "rounds": 10, "training.validate_every": 10}
+SMALL = {"model.width": WIDTH, "model.ffn": WIDTH, "features.frames": 4, "training.validate_every": 20}
 SMALL |= {"training.home_rounds": 0, "training.fall_back": False}
 
 
@@ -27,7 +27,9 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
-    file = write_clip_demo(options.out)
+    write_clips(options.out, 100, seed="ablation")
+    file = options.out / "federation.toml"
+    file.write_text(f'{CLIP_PLAN}\n[[clients]]\nname = "site"\ntask = "vqa"\n{data_lines("vqa")}')
     for name, variant in VARIANTS.items():
         settings, size = {"model.encoder": "none"}, 0
         if variant:
@@ -38,7 +40,7 @@ def main() -> None:
             fedaim.run(file, options.out / f"{name}-{seed}", overrides={**SMALL, **settings, "seed": seed})
             for seed in range(options.seeds)
         )
-        scores = [fmean(site["accuracy"] for site in sites.values()) for sites in runs]
+        scores = [run["site"]["accuracy"] for run in runs]
         print(
             f"{name:14} {size:7,} weights  {fmean(scores):.1f}  ({', '.join(f'{s:.1f}' for s in scores)})", flush=True
         )

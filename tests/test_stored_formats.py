@@ -94,3 +94,20 @@ def test_a_model_of_0_2_says_the_same(cli, released, released_0_2, monkeypatch, 
         paths = (folder / "assessment.json" for folder in (released_0_2 / "evaluation", out))
         then, now = (Assessment.model_validate(ASSESSMENT.read(path)) for path in paths)
         assert then == now
+
+
+@pytest.mark.parametrize("model", ["tuned", "mamba"])
+def test_models_with_both_tasks_on_clips_say_the_same(cli, monkeypatch, tmp_path, model):
+    monkeypatch.setenv("PATH", "")  # no Java
+    monkeypatch.setenv("FEDAIM_PRECISION", "float32")
+    folder, cases = (
+        STORED / "frames-and-tuning",
+        [("vqa", "questions_test.csv", ""), ("captioning", "captions_test.json", "-captioning")],
+    )
+    for task, test, suffix in cases:
+        data = "--images", folder / "data/images", "--test", folder / "data" / test
+        outcome = cli("evaluate", folder / model, *data, "--task", task, "--out", tmp_path / task)
+        assert outcome.code == 0, outcome.err
+        assert (tmp_path / task / "predictions.json").read_text() == (
+            folder / model / f"predictions{suffix}.json"
+        ).read_text()

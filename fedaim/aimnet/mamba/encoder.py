@@ -10,6 +10,8 @@ from torch.nn import functional as F
 from fedaim.aimnet.mamba.mixer import Mixer
 from fedaim.settings.scan_orders import Direction, Layer, alternating, parse_order
 
+TOKENS_AT_ONCE = 4_096
+
 
 class MambaND(nn.Module):
     """Encodes a 1-D, 2-D or 3-D grid of tokens, (batch, *grid, width), of any size and aspect ratio.
@@ -62,6 +64,13 @@ class MambaND(nn.Module):
         if tokens.ndim != self.dimensions + 2 or tokens.shape[-1] != self.width:
             expected = f"(batch, {self.dimensions} grid axes, {self.width})"
             raise ValueError(f"Expected the shape {expected}, not {tuple(tokens.shape)}.")
+        # Tensors that outgrow a CPU's cache cost more for each token, so a large batch goes through in parts.
+        samples = max(1, TOKENS_AT_ONCE // max(1, tokens.shape[1:-1].numel()))
+        if tokens.device.type != "cpu" or len(tokens) <= samples:
+            return self._encode(tokens)
+        return torch.cat([self._encode(part) for part in tokens.split(samples)])
+
+    def _encode(self, tokens: Tensor) -> Tensor:
         for group in self.groups:
             normalised, mixed = zip(*(self.layers[index](tokens) for index in group), strict=True)
             tokens = sum(mixed, normalised[0] if self.normalised_residual else tokens)

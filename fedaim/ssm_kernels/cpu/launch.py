@@ -1,8 +1,5 @@
 """Describes tensors to the CPU kernels by address and strides, so that none is copied."""
 
-import ctypes
-import mmap
-import sys
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -15,9 +12,9 @@ from torch.nn import functional as F
 
 from fedaim.ssm_kernels.arguments import Gradients, Inputs
 from fedaim.ssm_kernels.cpu import convolution, kernels, simd
+from fedaim.ssm_kernels.cpu.pages import ask_for_huge_pages, keep_freed_memory
 
 _KINDS = {torch.float32: simd.FLOAT32, torch.bfloat16: simd.BFLOAT16, torch.float16: simd.FLOAT16}
-_HUGE_PAGE = 2**21
 _one_at_a_time = threading.Lock()  # Numba's fallback thread pool aborts on concurrent use
 
 
@@ -26,23 +23,14 @@ def blocks(batch: int, channels: int, states: int) -> tuple[int, int]:
 
 
 def forward(x: Inputs, y: Tensor, last: Tensor, starts: Tensor) -> None:
-    _ask_for_huge_pages(y, starts)
+    ask_for_huge_pages(y, starts)
     _run(x, y, starts, last, [None] * 8, is_backward=False)
 
 
 def backward(x: Inputs, starts: Tensor, grad_y: Tensor, grad_last: Tensor, d: Gradients) -> None:
-    _ask_for_huge_pages(d.u, d.delta, d.z, d.B, d.C)
+    ask_for_huge_pages(d.u, d.delta, d.z, d.B, d.C)
     gradients = [d.u, d.delta, d.z, d.B, d.C, d.A.mT, d.D, d.delta_bias]
     _run(x, grad_y, starts, grad_last, gradients, is_backward=True)
-
-
-def _ask_for_huge_pages(*outputs: Tensor | None) -> None:
-    """Faulting in a large new output 4 KB at a time takes a third as long as the scan itself."""
-    for output in outputs if sys.platform == "linux" else ():
-        if output is not None and output.nbytes > 2 * _HUGE_PAGE:
-            start = -(-output.data_ptr() // _HUGE_PAGE) * _HUGE_PAGE
-            size = (output.data_ptr() + output.nbytes - start) // _HUGE_PAGE * _HUGE_PAGE
-            ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
 
 
 def _describe(tensor: Tensor | None) -> tuple[int, ...]:
@@ -85,13 +73,14 @@ def _in_whole_vectors(tensor: Tensor) -> Tensor:
 
 
 def _run_convolution(tensors: list[Any], order: Tensor, is_backward: bool) -> None:
-    _ask_for_huge_pages(tensors[convolution.DX if is_backward else convolution.Y])
+    ask_for_huge_pages(tensors[convolution.DX if is_backward else convolution.Y])
     rows, channels = tensors[convolution.WEIGHTS].shape
     arguments = (len(tensors[convolution.X]), channels, rows - 1), order.numpy(), is_backward
     _launch(convolution.run_tasks, tensors, arguments, 4 * rows * channels)
 
 
 def _launch(kernel: Any, tensors: Sequence[Tensor | None], arguments: tuple[Any, ...], scratch_bytes: int) -> None:
+    keep_freed_memory()
     table = np.array([_describe(tensor) for tensor in tensors], dtype=np.int64)
     threads = torch.get_num_threads()
     workers = min(threads, numba.config.NUMBA_NUM_THREADS)
