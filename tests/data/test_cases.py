@@ -170,9 +170,9 @@ def test_quotes_in_a_file_that_quotes_nothing():
 
 def test_top_level_keys_give_the_splits():
     dataset = load("r5-split-keys")
-    assert [dataset.images(split) for split in SPLITS] == [[f"{thing}/0.png"] for thing in THINGS]
+    assert [dataset.images(split) for split in SPLITS] == [[f"{thing}/0.png | {thing}/1.png"] for thing in THINGS]
     assert [s.references for s in samples(dataset)] == [(f"a {c} {thing} on a shelf",) for thing, c in THINGS.items()]
-    assert list(skipped(dataset)) == [f"{thing}/1.png" for thing in THINGS]
+    assert not dataset.skipped
 
 
 def test_keys_are_ids():

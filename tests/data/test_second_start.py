@@ -24,7 +24,7 @@ def cache(tmp_path, monkeypatch):
 def start(folder, task="captioning", **settings):
     """The data set, and how many images were decoded for it."""
     time.sleep(0.03)  # files that have only just been written are not remembered
-    with patch.object(checks, "decode", wraps=checks.decode) as decode:
+    with patch.object(checks, "read_frames", wraps=checks.read_frames) as decode:
         return load_site(folder, task, **settings), decode.call_count
 
 

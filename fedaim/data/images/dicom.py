@@ -19,6 +19,7 @@ from fedaim.data.limits import ALWAYS_UNPACKED_BYTES, MAX_IMAGE_BYTES, MAX_PIXEL
 from fedaim.errors import FedaimError
 
 HEAD_LENGTH = 132
+BAD_PIXELS = "is DICOM whose pixels are damaged, cut short or not as its header describes them"
 _EXTRA = "needs an extra: pip install 'fedaim[dicom]'"
 _PIXEL_TAGS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 _GREY = ("MONOCHROME1", "MONOCHROME2")
@@ -61,8 +62,9 @@ def read_header(file: IO[bytes], with_pixels: bool = False) -> Any:
         _check_readable(
             scan, any(tag in scan for tag in _PIXEL_TAGS) if with_pixels else is_deflated or bool(file.read(1))
         )
+    with blaming(BAD_PIXELS):
         frame_count(scan)
-        return scan
+    return scan
 
 
 def frame_count(scan: Any) -> int:
@@ -79,7 +81,7 @@ def render(file: IO[bytes]) -> tuple[Image.Image, list[str]]:
     from pydicom.pixels import pixel_array
 
     with turn_for(scan.Rows * scan.Columns):
-        with blaming("is DICOM whose pixels are damaged, cut short or not as its header describes them"):
+        with blaming(BAD_PIXELS):
             frame = pixel_array(scan, index=0)
         with blaming("is DICOM whose rescaling, window or palette is damaged"):
             is_grey = scan.PhotometricInterpretation in _GREY

@@ -15,7 +15,6 @@ from fedaim.data.limits import MAX_FRAMES
 
 SAME_PLACE = 0.01  # mm
 WIDEST_GAP = 1.5  # times the narrowest
-_PIXELS = "is DICOM whose pixels are damaged, cut short or not as its header describes them"
 _GEOMETRY = "is DICOM whose positions or orientation are damaged"
 
 
@@ -42,7 +41,7 @@ class Slice:
         )
 
     def values(self) -> np.ndarray:
-        with dicom.blaming(_PIXELS):
+        with dicom.blaming(dicom.BAD_PIXELS):
             return dicom.measured(self.stored(), self.header, self.index)
 
 
@@ -76,7 +75,7 @@ def _slice_in(opened: Callable[[], AbstractContextManager[IO[bytes]]]) -> Slice:
     def stored() -> np.ndarray:
         from pydicom import pixels
 
-        with opened() as file, dicom.blaming(_PIXELS):
+        with opened() as file, dicom.blaming(dicom.BAD_PIXELS):
             return pixels.pixel_array(dicom.read_header(file, with_pixels=True))
 
     with opened() as file:
