@@ -49,7 +49,7 @@ def test_overrides_and_presets(load):
         (FILE.replace("[[clients]]", "[clients]"), [], r"\[\[clients\]\]"),
         (FILE, ["rounds=many"], "rounds: .*integer.*not 'many'"),
         (FILE, ["model.width=30"], "multiple of heads"),
-        (FILE, ["model.encoder_order=T+"], "2-D grid"),
+        (FILE, ["model.encoder_order=X+"], "encoder_order: .*X"),
         (FILE, ["clients.a.decoder=butd"], "not a captioning decoder"),
         (FILE, ["clients.a.name=../b"], "cannot name a folder"),
         (FILE, ["clients.a.shard=5/4"], "not a part of a whole"),

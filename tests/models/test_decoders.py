@@ -9,11 +9,11 @@ from PIL import Image
 
 from fedaim.data.samples import Sample
 from fedaim.models.captioning.beam_search import LENGTH_PENALTY, beam_search
-from fedaim.models.catalog import find, names_for
+from fedaim.models.catalog import find
 from fedaim.models.texts import pad_texts
 from fedaim.models.vocabulary import END, PAD, START, UNKNOWN
 from fedaim.settings.member import Member
-from tests.models.tiny import train, untrained
+from tests.models.tiny import train, trained_from_scratch, untrained
 
 CAPTIONS = [
     "ein großer Hund läuft",
@@ -25,14 +25,14 @@ CAPTIONS = [
 ANSWERS = ["None", "007", "2", "зелёный", "NA"]
 
 
-@pytest.mark.parametrize("decoder", names_for("captioning"))
+@pytest.mark.parametrize("decoder", trained_from_scratch("captioning"))
 def test_a_captioner_learns_five_captions_in_five_scripts_by_heart(tmp_path, decoder):
     samples = [Sample(i, f"{i}.png", (text,) * (1 + i % 2)) for i, text in enumerate(CAPTIONS)]
     model, batches = train(tmp_path, Member(name="a", task="captioning", decoder=decoder), samples, 80)
     assert model.predict_all(batches) == model.predict_all(batches, quick=True) == CAPTIONS
 
 
-@pytest.mark.parametrize("decoder", names_for("captioning"))
+@pytest.mark.parametrize("decoder", trained_from_scratch("captioning"))
 def test_a_beam_of_one_is_greedy_decoding(tmp_path, decoder):
     samples = [Sample(i, f"{i}.png", (text,)) for i, text in enumerate(CAPTIONS)]
     model, batches = train(tmp_path, Member(name="a", task="captioning", decoder=decoder), samples, 6)
@@ -79,7 +79,7 @@ def test_a_wide_beam_finds_the_best_caption_of_each_image():
         assert tuple(word for word in row if word != PAD) == max(captions, key=lambda c: worth(image, c))
 
 
-@pytest.mark.parametrize("decoder", names_for("captioning"))
+@pytest.mark.parametrize("decoder", trained_from_scratch("captioning"))
 def test_a_caption_does_not_depend_on_the_batch_around_it(tmp_path, decoder):
     samples = [Sample(i, f"{i}.png", (text,)) for i, text in enumerate(CAPTIONS)]
     model, batches = train(tmp_path, Member(name="a", task="captioning", decoder=decoder), samples, 25)
@@ -88,7 +88,7 @@ def test_a_caption_does_not_depend_on_the_batch_around_it(tmp_path, decoder):
     assert together == [model.predict(row[None], [])[0] for row in batches.features()]
 
 
-@pytest.mark.parametrize("decoder", names_for("vqa"))
+@pytest.mark.parametrize("decoder", trained_from_scratch("vqa"))
 def test_padding_does_not_change_an_answers_scores(tmp_path, decoder):
     samples = [Sample(i, f"{i}.png", (answer,), "what is in it?") for i, answer in enumerate(ANSWERS[:2])]
     model, batches = train(tmp_path, Member(name="a", task="vqa", decoder=decoder), samples, 4, regions=True)
@@ -121,11 +121,15 @@ def test_computing_each_prefix_once_changes_neither_loss_nor_gradient(transforme
     torch.testing.assert_close(*found)
 
 
+def sample_for(member, text):
+    return Sample(0, "0.png", (text,), text if member.task == "vqa" else "")
+
+
 @pytest.mark.parametrize("decoder", ["subword", "spatial", "butd"])
 def test_sites_start_alike_whatever_their_vocabularies(tmp_path, decoder):
     member = Member(name="a", task=find(decoder).tasks[0], decoder=decoder)
     first, second = (
-        untrained(tmp_path, member, [Sample(0, "0.png", (text,), text)], 1).model
+        untrained(tmp_path, member, [sample_for(member, text)], 1).model
         for text in ("a dog sleeps", "see how it sleeps all day")
     )
     torch.testing.assert_close(first.decoder.state_dict(), second.decoder.state_dict())
@@ -135,7 +139,7 @@ def test_sites_start_alike_whatever_their_vocabularies(tmp_path, decoder):
 @pytest.mark.parametrize("decoder", ["subword", "matching", "spatial", "butd"])
 def test_a_shared_decoder_starts_from_nothing_of_the_sites(tmp_path, decoder):
     member = Member(name="a", task=find(decoder).tasks[0], decoder=decoder, share_decoder=True)
-    samples = [Sample(0, "0.png", (text,), text) for text in ("a dog", "red pneumothorax")]
+    samples = [sample_for(member, text) for text in ("a dog", "red pneumothorax")]
     first, second = (untrained(tmp_path, member, [sample], 1).model for sample in samples)
     torch.testing.assert_close(first.shareable(), second.shareable(), atol=0, rtol=0)
 

@@ -5,9 +5,8 @@ from hypothesis import strategies as st
 
 from fedaim.data.samples import Sample
 from fedaim.models.blending import blend
-from fedaim.models.catalog import names_for
 from fedaim.settings.member import Member
-from tests.models.tiny import train, untrained
+from tests.models.tiny import train, trained_from_scratch, untrained
 
 CONCEPTS = torch.tensor([3, 0, 0, 1, 3, 2])  # of six outputs; 3 stands for none
 
@@ -41,7 +40,7 @@ def test_a_word_that_the_decoder_rules_out_stays_ruled_out():
     torch.testing.assert_close(blended, own)
 
 
-@pytest.mark.parametrize("decoder", names_for("captioning"))
+@pytest.mark.parametrize("decoder", trained_from_scratch("captioning"))
 def test_a_captioner_can_leave_the_choice_and_order_of_concepts_to_the_predictor(tmp_path, decoder):
     member = Member(name="a", task="captioning", decoder=decoder)
     texts = ["see dog and red", "see red and dog"]

@@ -10,12 +10,18 @@ from fedaim.features.batches import Batches
 from fedaim.features.cache import FeatureCache
 from fedaim.features.extraction import Features
 from fedaim.features.regions import pack_regions
+from fedaim.models.catalog import find, names_for
 from fedaim.models.families import new_model, schedule_of
 from fedaim.settings.schema import Plan
 from fedaim.training.trainer import Trainer
 from tests.support import write_images
 
 DOG, PERSON = (0.0, 0.5, 0.5, 1.0), (0.5, 0.0, 1.0, 0.75)
+
+
+def trained_from_scratch(task):
+    """The decoders that `untrained` can build."""
+    return [name for name in names_for(task) if not find(name).is_pretrained]
 
 
 class TwoObjects(Backbone):
