@@ -88,3 +88,16 @@ class Deployment:
 
     def metrics(self, name):
         return json.loads((self.folder / name / "metrics.json").read_text())["clients"]
+
+
+def deploy_pair(file, folder, overrides, module="fedaim"):
+    """Runs the server and the sites a and b to their end, and returns the server's run folder."""
+    processes = Processes(folder / "logs")
+    deployment = Deployment(processes, file, folder, overrides)
+    try:
+        for name in ("server", "a", "b"):
+            processes.start(name, sys.executable, "-m", module, *deployment.arguments(name))
+        processes.all_succeed()
+    finally:
+        processes.stop_all()
+    return folder / "server"

@@ -1,7 +1,6 @@
 """A whole model family in one file. Run as a program, this file is `fedaim` with that family added."""
 
 import json
-import sys
 
 import numpy as np
 import pytest
@@ -16,7 +15,7 @@ from fedaim.data.demo import write_demo
 from fedaim.models import catalog
 from fedaim.models.seam import Arm, Family, LocalModel
 from fedaim.training.trainer import Trainer
-from tests.deployment.processes import Deployment, Processes
+from tests.deployment.processes import deploy_pair
 from tests.support import TINY, as_flags, scores_and_models, server_weights
 
 
@@ -122,15 +121,8 @@ def test_it_federates_beside_sites_on_aimnet(tmp_path):
 
 
 def test_it_is_deployed(file, run, tmp_path):
-    processes = Processes(tmp_path / "logs")
-    deployment = Deployment(processes, file, tmp_path, SETTINGS)
-    try:
-        for name in ("server", "a", "b"):
-            processes.start(name, sys.executable, "-m", "tests.federation.test_toy_family", *deployment.arguments(name))
-        processes.all_succeed()
-    finally:
-        processes.stop_all()
-    there, here = server_weights(tmp_path / "server"), server_weights(run)
+    served = deploy_pair(file, tmp_path, SETTINGS, "tests.federation.test_toy_family")
+    there, here = server_weights(served), server_weights(run)
     assert there.keys() == here.keys() and all(np.array_equal(there[name], here[name]) for name in here)
 
 

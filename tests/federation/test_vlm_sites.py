@@ -14,7 +14,7 @@ import fedaim
 from fedaim import FedaimError
 from fedaim.data.demo import write_demo
 from fedaim.training.trainer import Trainer
-from tests.deployment.processes import Deployment, Processes
+from tests.deployment.processes import deploy_pair
 from tests.federation.test_what_leaves import MARKER, wire_bytes
 from tests.models.tiny_vlm import settings_for, write_vlm
 from tests.support import TINY, as_flags, plant_marker, scores_and_models, server_weights
@@ -205,13 +205,6 @@ def test_adapters_of_different_models_are_never_averaged(pair, alike, tmp_path):
 @pytest.mark.faults
 def test_it_is_deployed(pair, alike, tmp_path):
     fedaim.run(pair, tmp_path / "here", overrides=alike)
-    processes = Processes(tmp_path / "logs")
-    deployment = Deployment(processes, pair, tmp_path, alike)
-    try:
-        for name in ("server", "a", "b"):
-            processes.start(name, sys.executable, "-m", "fedaim", *deployment.arguments(name))
-        processes.all_succeed()
-    finally:
-        processes.stop_all()
-    there, here = server_weights(tmp_path / "server"), server_weights(tmp_path / "here")
+    served = deploy_pair(pair, tmp_path, alike)
+    there, here = server_weights(served), server_weights(tmp_path / "here")
     assert there.keys() == here.keys() and all(np.array_equal(there[name], here[name]) for name in here)
