@@ -130,7 +130,7 @@ def test_batched_output_equals_one_by_one_output_and_generate(any_vlm, dataset):
             plain_inputs(model, dataset, sample),
             model.spec.longest["vqa" if sample.question else "captioning"],
         )
-        search = {} if sample.question else {"num_beams": 3, "length_penalty": 0.0}
+        search = {} if sample.question else {"num_beams": 3, "length_penalty": 0.5}
         tokens = network.generate(**inputs, **search, max_new_tokens=longest, eos_token_id=2)
         said = " ".join(model.chat.text(tokens[0, inputs["input_ids"].shape[1] :].tolist()).split())
         assert text == (model.writer.spellings.of(said) if sample.question else said)

@@ -18,6 +18,7 @@ from fedaim.features.extraction import FeatureFacts, Features
 from fedaim.features.pretrained import Pretrained
 from fedaim.machine.terminal import log
 from fedaim.models.building import STATISTICS_IMAGES, bare_spec, spread
+from fedaim.models.captioning.beam_search import LENGTH_PENALTY
 from fedaim.models.public import MatchingFamily
 from fedaim.models.reader import AimNetReader
 from fedaim.models.seam import Arm, Cost, Family, Schedule
@@ -85,6 +86,7 @@ class VlmFamily(Family):
             tuning=member.tuning,
             adapter_rate=member.tuning.learning_rate / plan.training.learning_rate,
             beam_size=plan.training.beam_size,
+            length_penalty=LENGTH_PENALTY,
             longest=longest,
             answers=frequent_answers(sample for sample in samples if sample.question)[:MAX_ANSWERS],
         )

@@ -26,6 +26,7 @@ from fedaim.models.vlm.bridge import PROPOSAL_WEIGHTS, Bridge
 from fedaim.models.vlm.chat import Spellings, as_sentence, prompt_for
 from fedaim.models.vlm.language import hidden_states, language_of
 from fedaim.models.vlm.plain import write_plain
+from fedaim.models.vlm.search import Beams
 from fedaim.models.vlm.source import open_vlm
 from fedaim.models.vlm.tower import Tower
 from fedaim.models.vlm.trees import Forest, Tree
@@ -44,6 +45,7 @@ class VlmSpec(BaseModel):
     tuning: Tuning
     adapter_rate: float  # a multiple of the plan's learning rate
     beam_size: int
+    length_penalty: float = 0.0  # for captions
     longest: dict[Task, int]  # tokens of a reply
     answers: list[str]  # as the site spells them
 
@@ -197,23 +199,24 @@ class VlmModel(LocalModel):
     # Use
 
     def predict(self, features: Tensor, groups: Groups, quick: bool = False) -> list[str]:
-        beams = {"vqa": 1, "captioning": 1 if quick else self.spec.beam_size}
-        return [max(found, key=found.__getitem__) for found in self._chances(features, groups, beams, 1)]
+        beams = {"vqa": Beams(1), "captioning": Beams(1) if quick else self._caption_beams()}
+        return [max(found, key=found.__getitem__) for found in self._chances(features, groups, beams)]
+
+    def _caption_beams(self) -> Beams:
+        return Beams(self.spec.beam_size, self.spec.beam_size, self.spec.length_penalty)
 
     def rank_answers(self, features: Tensor, questions: Sequence[str], top: int) -> list[dict[str, float]]:
         asked = [Sample(0, "", (), question) for question in questions]
-        every = self._chances(features, [asked] * len(features), {"vqa": top}, top)
+        every = self._chances(features, [asked] * len(features), {"vqa": Beams(top, top)})
         return [dict(sorted(found.items(), key=lambda item: -item[1])[:top]) for found in every]
 
-    def _chances(
-        self, features: Tensor, groups: Groups, beams: Mapping[str, int], wanted: int
-    ) -> list[dict[str, float]]:
+    def _chances(self, features: Tensor, groups: Groups, beams: Mapping[str, Beams]) -> list[dict[str, float]]:
         """For each sample, its likeliest texts."""
         tokens, encoded = self._see(features)
         samples = [sample for group in groups for sample in group]
         remembered = {} if self._remembered is None else self._remembered
         if (key := tuple(samples)) not in remembered:
-            remembered[key] = self.writer.replies(tokens, groups, beams, wanted)
+            remembered[key] = self.writer.replies(tokens, groups, beams)
         chances = list(remembered[key])
         asked = [place for place, sample in enumerate(samples) if sample.question]
         if self.bridge and self.bridge.proposal_weight and encoded and asked:
@@ -231,7 +234,7 @@ class VlmModel(LocalModel):
         return list(map(Explanation, self.bridge.reader.top_concepts(apart(features, self.language.token_shape)[0])))
 
     def export_plain(self, folder: Path) -> dict[str, Any]:
-        beams = 1 if self.tasks == ("vqa",) else self.spec.beam_size
+        beams = Beams(1) if self.tasks == ("vqa",) else self._caption_beams()
         facts = write_plain(self.language, self.adapter, folder, beams, max(self.spec.longest.values()))
         return facts | {"validated": self.validated.tolist() if self.bridge else None}
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,7 +10,13 @@ from torch import Tensor
 from fedaim.models.vlm.language import hidden_states
 from fedaim.models.vlm.trees import Forest, Tree
 
-Reply = tuple[float, list[int]]  # its log-probability and its tokens, without the one that ends it
+Reply = tuple[float, list[int]]  # its score and its tokens, without the one that ends it
+
+
+class Beams(NamedTuple):
+    count: int
+    wanted: int = 1  # the search goes on while a live beam beats the last of so many finished replies
+    length_penalty: float = 0.0  # finished replies are scored by log-probability / length ** this
 
 
 @dataclass
@@ -18,27 +24,29 @@ class Prompt:
     tree: int
     place: int  # of its last token
     longest: int  # tokens of a reply
-    beams: int
+    beams: Beams
     live: list[Reply] = field(default_factory=lambda: [(0.0, [])])
     finished: list[Reply] = field(default_factory=list)
 
-    def advance(self, log_probs: Tensor, ends: Sequence[int], wanted: int) -> list[int]:
+    def advance(self, log_probs: Tensor, ends: Sequence[int]) -> list[int]:
         """log_probs is (live beams, V). Returns the beam that each new one goes on from."""
+        (count, wanted, penalty), length = self.beams, len(self.live[0][1]) + 1
         totals = log_probs + log_probs.new_tensor([score for score, _ in self.live])[:, None]
-        scores, choices = totals.flatten().topk(min(totals.numel(), (1 + len(ends)) * self.beams))
+        scores, choices = totals.flatten().topk(min(totals.numel(), (1 + len(ends)) * count))
         before, self.live, parents = self.live, [], []
         for rank, (score, choice) in enumerate(zip(scores.tolist(), choices.tolist(), strict=True)):
             parent, token = divmod(choice, totals.shape[1])
-            tokens = before[parent][1]
-            if token in ends or len(tokens) + 1 >= self.longest:
-                self.finished += [(score, tokens if token in ends else [*tokens, token])] * (rank < self.beams)
-            elif len(self.live) < self.beams:
-                self.live.append((score, [*tokens, token]))
+            tokens = before[parent][1] + [token] * (token not in ends)
+            if token in ends or length >= self.longest:
+                self.finished += [(score / length**penalty, tokens)] * (rank < count)
+            elif len(self.live) < count:
+                self.live.append((score, tokens))
                 parents.append(parent)
         self.finished.sort(key=lambda reply: -reply[0])
-        # Scores only fall, so a beam below the replies that are wanted can never pass them.
+        # It stops where transformers' `generate` does, so that an exported model says the same.
         bar = self.finished[wanted - 1][0] if len(self.finished) >= wanted else -torch.inf
-        self.live = [reply for reply in self.live if reply[0] > bar]
+        if self.live and self.live[0][0] / length**penalty <= bar:
+            self.live = []
         return parents[: len(self.live)]
 
 
@@ -48,7 +56,6 @@ def search(
     image_tokens: Tensor,
     prompts: Sequence[Prompt],
     ends: Sequence[int],
-    wanted: int = 1,
 ) -> None:
     """Fills each prompt's `finished`. The prompts come in the order of their trees."""
     from transformers import DynamicCache
@@ -63,7 +70,7 @@ def search(
         sources, first = [], 0
         for prompt in active:
             count = len(prompt.live)
-            sources += [first + parent for parent in prompt.advance(log_probs[first : first + count], ends, wanted)]
+            sources += [first + parent for parent in prompt.advance(log_probs[first : first + count], ends)]
             first += count
         if not (active := [prompt for prompt in active if prompt.live]):
             return

@@ -13,7 +13,7 @@ from fedaim.features.batches import Groups
 from fedaim.machine.terminal import log
 from fedaim.models.vlm.chat import Spellings, prompt_for
 from fedaim.models.vlm.language import Language
-from fedaim.models.vlm.search import Prompt, search
+from fedaim.models.vlm.search import Beams, Prompt, search
 from fedaim.models.vlm.trees import Tree
 from fedaim.settings.base import Task
 
@@ -29,27 +29,25 @@ class Writer:
     longest: Mapping[Task, int]  # tokens of a reply
     has_cut: bool = False
 
-    def replies(
-        self, tokens: Sequence[Tensor], groups: Groups, beams: Mapping[str, int], wanted: int
-    ) -> list[dict[str, float]]:
+    def replies(self, tokens: Sequence[Tensor], groups: Groups, beams: Mapping[str, Beams]) -> list[dict[str, float]]:
         """For each sample, its likeliest texts and their chances. `beams` is by task."""
         step, every = PROMPTS_PER_TREE, list[Prompt]()
         rows = [(tokens[i], group[n : n + step]) for i, group in enumerate(groups) for n in range(0, len(group), step)]
         while rows:
             shown, trees, prompts = list[Tensor](), list[Tree](), list[Prompt]()
-            while rows and sum(map(len, trees)) + sum(p.longest * p.beams // 2 for p in prompts) < TOKENS_AT_ONCE:
+            while rows and sum(map(len, trees)) + sum(p.longest * p.beams.count // 2 for p in prompts) < TOKENS_AT_ONCE:
                 images, samples = rows.pop(0)
                 shown.append(images)
                 trees.append(Tree(self.language.trunk(len(images))))
                 prompts += [self._prompt(sample, trees, beams) for sample in samples]
-            search(self.network, trees, torch.cat(shown), prompts, self.language.chat.ends, wanted)
+            search(self.network, trees, torch.cat(shown), prompts, self.language.chat.ends)
             every += prompts
         if not self.has_cut and (cut := next((p for p in every if len(p.finished[0][1]) >= p.longest), None)):
             self.has_cut = True
             log.warning("Some replies ran on past the longest training text, and were cut at %d tokens.", cut.longest)
         return list(map(self._worded, (sample for group in groups for sample in group), every))
 
-    def _prompt(self, sample: Sample, trees: Sequence[Tree], beams: Mapping[str, int]) -> Prompt:
+    def _prompt(self, sample: Sample, trees: Sequence[Tree], beams: Mapping[str, Beams]) -> Prompt:
         """A new branch on the last tree."""
         task: Task = "vqa" if sample.question else "captioning"
         trunk = trees[-1].trunk
