@@ -75,7 +75,7 @@ def train_with_trl(trainer: Trainer, member: Any, dataset: Dataset, scratch: str
         num_train_epochs=EPOCHS,
         per_device_train_batch_size=5 * tuning.batch_size,
         learning_rate=tuning.learning_rate,
-        warmup_steps=WARM_UP,
+        warmup_steps=int(WARM_UP * EPOCHS * trainer.schedule.steps),  # rounded up, its first step would be wasted
         adam_beta2=0.98,
         weight_decay=0.1,
         bf16=False,

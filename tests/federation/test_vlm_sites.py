@@ -112,6 +112,7 @@ def test_it_goes_on_from_an_earlier_run(file, run, settings, tmp_path):
     assert now["rounds"][0]["loss"] < then["rounds"][0]["loss"] and "untrained" not in str(now["notes"])
 
 
+@pytest.mark.faults
 def test_two_processes_at_a_site_match_one(file, settings, tmp_path):
     """torchrun listens on every address, so it runs in a network of its own."""
     apart = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
