@@ -20,7 +20,7 @@ def write_plain(language: Language, adapter: nn.Module, folder: Path, beams: Bea
     network = language.vlm.source.load_model(KIND)
     add_adapter(network, len(adapter.get_parameter("0.A.weight"))).load_state_dict(adapter.state_dict())
     network, ends = merged(network), language.chat.ends
-    searching = {"num_beams": beams.count, "length_penalty": beams.length_penalty} if beams.count > 1 else {}
+    searching = {"num_beams": beams.width, "length_penalty": beams.length_penalty} if beams.width > 1 else {}
     padding = language.vlm.processor.tokenizer.pad_token_id
     network.generation_config = GenerationConfig(
         eos_token_id=ends, pad_token_id=ends[0] if padding is None else padding, max_new_tokens=longest, **searching

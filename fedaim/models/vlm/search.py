@@ -14,7 +14,7 @@ Reply = tuple[float, list[int]]  # its score and its tokens, without the one tha
 
 
 class Beams(NamedTuple):
-    count: int
+    width: int
     wanted: int = 1  # the search goes on while a live beam beats the last of so many finished replies
     length_penalty: float = 0.0  # finished replies are scored by log-probability / length ** this
 
@@ -30,16 +30,16 @@ class Prompt:
 
     def advance(self, log_probs: Tensor, ends: Sequence[int]) -> list[int]:
         """log_probs is (live beams, V). Returns the beam that each new one goes on from."""
-        (count, wanted, penalty), length = self.beams, len(self.live[0][1]) + 1
+        (width, wanted, penalty), length = self.beams, len(self.live[0][1]) + 1
         totals = log_probs + log_probs.new_tensor([score for score, _ in self.live])[:, None]
-        scores, choices = totals.flatten().topk(min(totals.numel(), (1 + len(ends)) * count))
+        scores, choices = totals.flatten().topk(min(totals.numel(), (1 + len(ends)) * width))
         before, self.live, parents = self.live, [], []
         for rank, (score, choice) in enumerate(zip(scores.tolist(), choices.tolist(), strict=True)):
             parent, token = divmod(choice, totals.shape[1])
             tokens = before[parent][1] + [token] * (token not in ends)
             if token in ends or length >= self.longest:
-                self.finished += [(score / length**penalty, tokens)] * (rank < count)
-            elif len(self.live) < count:
+                self.finished += [(score / length**penalty, tokens)] * (rank < width)
+            elif len(self.live) < width:
                 self.live.append((score, tokens))
                 parents.append(parent)
         self.finished.sort(key=lambda reply: -reply[0])

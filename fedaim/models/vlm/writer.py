@@ -35,7 +35,7 @@ class Writer:
         rows = [(tokens[i], group[n : n + step]) for i, group in enumerate(groups) for n in range(0, len(group), step)]
         while rows:
             shown, trees, prompts = list[Tensor](), list[Tree](), list[Prompt]()
-            while rows and sum(map(len, trees)) + sum(p.longest * p.beams.count // 2 for p in prompts) < TOKENS_AT_ONCE:
+            while rows and sum(map(len, trees)) + sum(p.longest * p.beams.width // 2 for p in prompts) < TOKENS_AT_ONCE:
                 images, samples = rows.pop(0)
                 shown.append(images)
                 trees.append(Tree(self.language.trunk(len(images))))
