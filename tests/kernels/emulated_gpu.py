@@ -30,7 +30,7 @@ def _launch(kernel, grid, given, options):
     storages = {t.untyped_storage().data_ptr(): t.untyped_storage() for t in arguments if torch.is_tensor(t)}
     memory = {start: torch.empty(0, dtype=torch.uint8).set_(storage).numpy() for start, storage in storages.items()}
     parameters = [value.data_ptr() if torch.is_tensor(value) else value for value in arguments]
-    machine = Machine(parameters, memory, grid[0], 32 * compiled.metadata.num_warps, compiled.metadata.shared)
+    machine = Machine(parameters, memory, grid, 32 * compiled.metadata.num_warps, compiled.metadata.shared)
     with np.errstate(all="ignore"):
         machine.run(compiled.asm["ptx"])
 

@@ -68,16 +68,18 @@ def listed(operand):
 
 
 class Machine:
-    def __init__(self, parameters, memory, programs, threads, shared_bytes):
+    def __init__(self, parameters, memory, grid, threads, shared_bytes):
         """`memory` maps the address of each tensor's storage to its bytes."""
         self.parameters, self.memory, self.shared_bytes = parameters, memory, shared_bytes
+        programs = int(np.prod(grid))
         self.index = np.arange(programs * threads)
         self.program, self.lane = self.index // threads, self.index % 32
         self.shared = np.full(programs * shared_bytes, 0xFF, "u1")  # what was never written reads as NaN
         self.warp = (1 << self.index % threads // 32).astype("u4")
         # For each shared byte, the warps that have read and written it since the last barrier.
         self.readers, self.writers = np.zeros((2, len(self.shared)), "u4")
-        special = {"%tid.x": self.index % threads, "%ctaid.x": self.program, "global_smem": 0 * self.index}
+        special = {"%tid.x": self.index % threads, "global_smem": 0 * self.index}
+        special |= zip(("%ctaid.x", "%ctaid.y", "%ctaid.z"), np.unravel_index(self.program, grid), strict=False)
         self.registers = {name: value.astype("u8") for name, value in special.items()}
 
     def run(self, ptx):
