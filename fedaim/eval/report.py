@@ -35,6 +35,7 @@ def write_run_report(
             "ci95": result.interval,
             "notes": [*result.notes, *result.cautions],
             "reliance": result.predictor_weight,
+            "second_opinion": result.second_opinion,
             "bytes_sent": sum(record.sent for record in result.rounds),
             "bytes_received": sum(record.received for record in result.rounds),
         }

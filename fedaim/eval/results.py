@@ -70,6 +70,7 @@ class ClientResult(BaseModel):
     kept_alone: bool = False  # the final model and its scores are those of training alone
     # How much the concept predictor counts in the final model, from 0 to 1. Files call it "reliance".
     predictor_weight: float | None = Field(default=None, validation_alias="reliance", serialization_alias="reliance")
+    second_opinion: float | None = None  # likewise, of an answerer's second opinion
     notes: list[str] = []
     skipped: list[str] = []
     data_notes: list[str] = []  # what reading the data found; they name files

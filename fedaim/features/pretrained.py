@@ -47,6 +47,11 @@ class Pretrained:
         if (noted := _noted.get()) is not None:
             noted.append(self)
 
+    @property
+    def is_from_hub(self) -> bool:
+        """It is neither a local folder nor a carried model."""
+        return self._repository is not None
+
     def _locate(self, repository: str, revision: str) -> Path:
         from huggingface_hub.utils import validate_repo_id
 
@@ -171,3 +176,7 @@ def content_id(files: Iterable[Path]) -> str:
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()[:16]
+
+
+def is_carried(repository: str) -> bool:
+    return bool(find_carried(hub.flat(repository)))

@@ -1,10 +1,23 @@
-"""Lets the concept predictor sway a decoder's choice among concept words, and nothing else."""
+"""Lets another model sway a decoder, as far as validation bears it out."""
+
+from collections.abc import Callable, Sequence
 
 from torch import Tensor
 from torch.nn import functional as F
 
 PREDICTOR_WEIGHTS = (0.0, 0.25, 0.5, 0.75)  # a site picks one on its validation split
 _TINY = 1e-30
+
+
+def choose_weight(weight: Tensor, choices: Sequence[float], validate: Callable[[], float]) -> float:
+    """Leaves the best choice in `weight`. On a tie the first wins."""
+
+    def score_with(choice: float) -> float:
+        weight.fill_(choice)
+        return validate()
+
+    weight.fill_(chosen := max(choices, key=score_with))
+    return chosen
 
 
 def blend(log_probs: Tensor, concepts: Tensor, predicted: Tensor, own_power: float, predicted_power: float) -> Tensor:

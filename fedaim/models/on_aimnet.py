@@ -12,7 +12,7 @@ from fedaim.aimnet.shared import SharedEncoder
 from fedaim.data.samples import Sample
 from fedaim.features.batches import Groups
 from fedaim.models.attention_picture import spotlight
-from fedaim.models.blending import PREDICTOR_WEIGHTS
+from fedaim.models.blending import PREDICTOR_WEIGHTS, choose_weight
 from fedaim.models.encoded import Encoded
 from fedaim.models.reader import AimNetReader
 from fedaim.models.seam import Explanation, LocalModel
@@ -23,6 +23,8 @@ from fedaim.storage.checkpoints import Arrays
 class AimNetModel(AimNetReader, LocalModel):
     # Prefixes of the decoder's weights that belong to the site's own words. Sharing a decoder leaves them out.
     at_home: tuple[str, ...] = ("home_",)
+    # Prefixes of the weights that have no part in a round's validation score.
+    beside_rounds: tuple[str, ...] = ("shared.predictor.",)
 
     def __init__(self, spec: ModelSpec, shared: SharedEncoder) -> None:
         super().__init__(spec, shared)
@@ -44,22 +46,14 @@ class AimNetModel(AimNetReader, LocalModel):
         return dict(self.shared.named_parameters()) | own
 
     def load_best(self, weights: Arrays) -> None:
-        """The predictor has no part in a round's validation score, so the latest one stays."""
-        latest = {name: array for name, array in self.weights().items() if name.startswith("shared.predictor.")}
+        latest = {name: array for name, array in self.weights().items() if name.startswith(self.beside_rounds)}
         self.load_weights(weights | latest)
 
     def calibrate(self, validate: Callable[[], float]) -> dict[str, float]:
         """Try each weight for the predictor. On a tie the smallest wins, as it changes the decoder's words least."""
         if self.shared.predictor is None:
             return {}
-
-        def score_with(weight: float) -> float:
-            self.predictor_weight.fill_(weight)
-            return validate()
-
-        chosen = max(PREDICTOR_WEIGHTS, key=score_with)
-        self.predictor_weight.fill_(chosen)
-        return {"predictor_weight": chosen}
+        return {"predictor_weight": choose_weight(self.predictor_weight, PREDICTOR_WEIGHTS, validate)}
 
     def loss(self, features: Tensor, groups: Groups) -> Tensor:
         encoded = self.encode(features)

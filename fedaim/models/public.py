@@ -30,6 +30,9 @@ class _OnTextEncoder(PaperFamily):
         source = _encoder_of(plan).source
         return [source] if source else []
 
+    def text_encoder(self, plan: Plan) -> TextEncoder:
+        return _encoder_of(plan)
+
     def check(self, member: Member, features: Features) -> None:
         open_text_encoder(features.settings.text_encoder_name)
 

@@ -15,7 +15,7 @@ from fedaim.features.batches import Groups, of_task
 from fedaim.models.on_aimnet import AimNetModel
 from fedaim.models.seam import Explanation, LocalModel, Loss
 from fedaim.settings.base import Task
-from fedaim.storage.checkpoints import Arrays
+from fedaim.storage.checkpoints import Arrays, State
 
 ALSO = "also."
 T = TypeVar("T")
@@ -85,6 +85,10 @@ class TwoTasks(LocalModel):
     def load_weights(self, weights: Arrays) -> None:
         for model, own in zip((self.first, self.second), self._apart(weights), strict=True):
             model.load_weights(own)
+
+    def restore(self, state: State) -> None:
+        for model, own in zip((self.first, self.second), self._apart(state.arrays), strict=True):
+            model.restore(State(own))
 
     def load_best(self, weights: Arrays) -> None:
         for model, own in zip((self.first, self.second), self._apart(weights), strict=True):

@@ -40,6 +40,8 @@ def _idle_if_set(agreement: Agreement) -> Iterator[tuple[str, str]]:
         (model.encoder == "none", "without model.encoder", ["model.encoder_depth", "model.encoder_order"]),
         (model.encoder == "none", "without model.encoder", ["model.encoder_layer"]),
         (not model.uses_concepts, "without aligning or integrating", ["model.predictor", "features.detector"]),
+        (not model.uses_concepts, "without aligning or integrating", ["model.second_opinion"]),
+        ("vqa" not in tasks, "without a VQA site", ["model.second_opinion"]),
         (
             "captioning" not in tasks,
             "without a captioning site",

@@ -55,6 +55,7 @@ class ModelSettings(Settings):
     mapping: bool = True
     adapter: bool = True
     predictor: bool = True
+    second_opinion: Annotated[bool, Earlier(False)] = True
     whole_texts: Annotated[bool, Earlier(False)] = True
     encoder: Annotated[Literal["none", "mamba-nd"], AnyCase] = "none"
     encoder_depth: int = Field(default=6, ge=1, le=64)

@@ -34,10 +34,12 @@ def finish(
     member, model, dataset, choice = learner.member, learner.model, learner.dataset, learner.choice
     last_weights = model.weights()
     settled = settle(learner, train, folder, has_partners)
-    predictor_weight = model.calibrate(lambda: choice.validate().score).get("predictor_weight")
+    chosen = model.calibrate(lambda: choice.validate().score)
+    predictor_weight, second_opinion = chosen.get("predictor_weight"), chosen.get("second_opinion")
     if kept_alone := train_alone and better_alone(learner, train_alone()):
         model, alone, note = kept_alone
-        settled, predictor_weight = Settled(None, notes=[note]), alone.predictor_weight
+        settled = Settled(None, notes=[note])
+        predictor_weight, second_opinion = alone.predictor_weight, alone.second_opinion
     out = folder.model(member.name)
     save_model(out, model, member, learner.features.settings, learner.features.cache.extractor.key)
     test = learner.batches("test")
@@ -62,6 +64,7 @@ def finish(
         ancestors=folder.ancestors,
         epsilon=epsilon,
         predictor_weight=predictor_weight,
+        second_opinion=second_opinion,
         notes=[*scores.notes, *other.notes, *learner.model.notes, *sampling, *settled.notes, *notes],
         skipped=[f"{skip.item} {skip.reason}" for skip in dataset.skipped],
         examples=examples(model, dataset, test),

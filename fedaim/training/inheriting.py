@@ -59,7 +59,7 @@ def inherit(learner: Learner, origin: SiteOrigin, parts: Parts) -> list[str]:
         model.load_weights(origin.weights)
         return notes
     earlier = family_of(member.entry).rebuild(origin.description, f"{member.name}'s earlier model")
-    earlier.load_weights(origin.weights)
+    earlier.load_weights({name: origin.weights[name] for name in earlier.weights()})  # it may have grown since
     if afresh := _copy_weights(earlier, model):
         notes.append(f"{member.name}: {', '.join(afresh)} had another shape in the earlier run, and start untrained.")
     return notes

@@ -20,6 +20,7 @@ SETTING = "features.text_encoder"
 # the same bits whichever texts it came with.
 BATCH_ROWS, LENGTH_STEP = 8, 4
 REMEMBERED_TEXTS = 500_000
+TEXT_SCALE = 16  # brings the numbers of a text's vector near unit variance
 
 
 class TextEncoder:

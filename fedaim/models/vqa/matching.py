@@ -12,13 +12,12 @@ from fedaim.aimnet.shared import SharedEncoder
 from fedaim.data.words import split_words
 from fedaim.models.encoded import Encoded
 from fedaim.models.spec import ModelSpec
-from fedaim.models.text.encoder import open_text_encoder
+from fedaim.models.text.encoder import TEXT_SCALE, open_text_encoder
 from fedaim.models.vqa.answerer import Answerer
 from fedaim.models.vqa.layers import answer_dropout
 from fedaim.settings.model import ModelSettings
 
 MAX_ANSWERS = 10_000
-TEXT_SCALE = 16  # brings the numbers of a text's vector near unit variance
 DECODER_RATE = 2  # of training.learning_rate
 
 
@@ -51,7 +50,7 @@ class MatchingDecoder(nn.Module):
 class MatchingAnswerer(Answerer):
     answer_vectors: Tensor
     decoder: MatchingDecoder
-    at_home = ("embedding",)  # the concepts' public vectors, which every site has
+    at_home = ("embedding", "home_")  # the embedding holds the concepts' public vectors, which every site has
     decodes_concepts = False
     image_noise = 1.0
     regions_per_step = 6
@@ -65,7 +64,7 @@ class MatchingAnswerer(Answerer):
         self.register_buffer("answer_vectors", torch.zeros(len(spec.answers), encoder.width))
 
     def rate_of(self, parameter: str) -> float:
-        return 1 if parameter.startswith("shared.") else DECODER_RATE
+        return 1 if parameter.startswith(("shared.", "home_")) else DECODER_RATE
 
     def logits(self, encoded: Encoded, questions: Sequence[Sequence[str]]) -> Tensor:
         device, texts = encoded.memory.device, [text for group in questions for text in group]
