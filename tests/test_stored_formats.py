@@ -111,3 +111,11 @@ def test_models_with_both_tasks_on_clips_say_the_same(cli, monkeypatch, tmp_path
         assert (tmp_path / task / "predictions.json").read_text() == (
             folder / model / f"predictions{suffix}.json"
         ).read_text()
+
+
+def test_a_model_with_a_second_opinion_says_the_same(monkeypatch):
+    monkeypatch.setenv("FEDAIM_PRECISION", "float32")
+    folder = STORED / "second-opinion"
+    expected = json.loads((folder / "expected.json").read_text())
+    found = fedaim.load_model(folder / "model").ask_all([folder / "images" / n for n in expected], ["what colour?"])
+    assert [chances for (chances,) in found] == [pytest.approx(chances, abs=0.01) for chances in expected.values()]
