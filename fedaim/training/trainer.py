@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from fedaim.errors import FedaimError
 from fedaim.features.batches import Batches
 from fedaim.machine.devices import autocast, pick_device
+from fedaim.machine.products import fast_products
 from fedaim.models.seam import LocalModel, Loss, Schedule, Stage
 from fedaim.settings.schema import Plan
 from fedaim.storage.checkpoints import State
@@ -72,9 +73,10 @@ class Trainer:
             if passes := loss_of == self.model.loss and self.model.passes(groups):
                 loss = crew.backward(self.model, features, passes)
             else:
-                with autocast(self.device):
-                    loss = loss_of(features.to(self.device), groups)
-                loss.backward()
+                with fast_products():
+                    with autocast(self.device):
+                        loss = loss_of(features.to(self.device), groups)
+                    loss.backward()
             for parameter, anchor in anchors:
                 if parameter.grad is not None:
                     parameter.grad.add_(parameter.detach() - anchor, alpha=self.plan.strategy.proximal)

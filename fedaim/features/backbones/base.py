@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fedaim.machine.devices import pick_device
+from fedaim.machine.products import fast_products
 
 MAX_WORKERS = 8
 
@@ -32,6 +33,7 @@ class Backbone(ABC):
         self.batch_size = 32 if self.device.type == "cuda" else 4
 
     @torch.no_grad()
+    @fast_products()
     def extract(self, images: Sequence[Image]) -> np.ndarray:
         """(images, 1 + grid * grid, width) in float16, exactly as the cache would hand it back."""
         return self.features(images).half().cpu().numpy()

@@ -22,7 +22,14 @@ class RegionAttention(nn.Module):
 
     def forward(self, keys: Tensor, states: Tensor) -> Tensor:
         """keys (B, regions, ATTENTION_WIDTH), states (B, T, width) > logits (B, T, regions)"""
-        return (keys[:, None] + self.state_key(states)[:, :, None]).tanh_() @ self.relevance
+        # tanh(x) = 2 sigmoid(2x) - 1, which a CPU computes faster.
+        keys, queries, weights = 2 * keys[:, None], 2 * self.state_key(states)[:, :, None], 2 * self.relevance[:, None]
+        # One image's pairs of a word and a region stay in a CPU's cache. A batch's do not.
+        parts = (
+            zip(keys.split(1), queries.split(1), strict=True) if self.training and keys.is_cpu else [(keys, queries)]
+        )
+        logits = torch.cat([(key + query).sigmoid_() @ weights for key, query in parts])
+        return logits[..., 0] - self.relevance.sum()
 
 
 class AttendingLstm(nn.Module):

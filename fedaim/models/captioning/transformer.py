@@ -2,9 +2,8 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from fedaim.aimnet.blocks import join_heads, split_heads
+from fedaim.aimnet.blocks import attend, join_heads, split_heads
 from fedaim.aimnet.dropout import Dropout
 from fedaim.models.captioning.beam_search import State
 from fedaim.models.captioning.prefixes import AllPlaces, Prefixes
@@ -73,22 +72,9 @@ class Layer(nn.Module):
         q, k, v = (split_heads(part, self.heads) for part in packing.spread(self.own(x)).flatten(0, 1).chunk(3, -1))
         if cache:
             k, v = torch.cat([cache[0], k], dim=2), torch.cat([cache[1], v], dim=2)
-        earlier = join_heads(_attend(q, k, v, is_causal=not cache))
+        earlier = join_heads(attend(q, k, v, is_causal=not cache))
         x = x + self.dropout(self.own_out(packing.pack(earlier)))
         queries = split_heads(packing.spread(self.image_query(x)).flatten(1, 2), self.heads)  # an image's texts as one
-        regions = join_heads(_attend(queries, image[0], image[1]))
+        regions = join_heads(attend(queries, image[0], image[1]))
         x = x + self.dropout(self.image_out(packing.pack(regions)))
         return x + self.dropout(self.ffn(x)), k, v
-
-
-def _attend(q: Tensor, k: Tensor, v: Tensor, is_causal: bool = False) -> Tensor:
-    """PyTorch's fused CPU kernel is made for long sequences; on a caption, plain products are faster."""
-    if not q.is_cpu:
-        return F.scaled_dot_product_attention(q, k, v, is_causal=is_causal)
-    q = q * q.shape[-1] ** -0.5
-    if q.shape[2] == 1:
-        return ((q * k).sum(-1, keepdim=True).softmax(2) * v).sum(2, keepdim=True)
-    logits = q @ k.mT
-    if is_causal:
-        logits += logits.new_full(logits.shape[-2:], -torch.inf).triu(1)
-    return logits.softmax(-1) @ v

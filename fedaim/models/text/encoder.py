@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from fedaim.data.words import GLUE
 from fedaim.errors import FedaimError
 from fedaim.features.pretrained import Pretrained
+from fedaim.machine.products import fast_products
 from fedaim.models.text import spelling
 from fedaim.settings.model import SPELLING
 
@@ -75,7 +76,7 @@ class PretrainedTextEncoder(TextEncoder):
     def model(self) -> Any:
         # Loading draws random numbers, and may happen in the middle of a seeded round.
         with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
-            return self.source.load_model("AutoModel")
+            return self.source.load_model("AutoModel", attn_implementation="eager")  # faster on short texts
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -95,6 +96,7 @@ class PretrainedTextEncoder(TextEncoder):
                 meanings[batch] = self._mean_states([ids[row] for row in batch], length)
         return torch.cat([F.normalize(meanings, dim=-1), super()._compute(texts)], dim=-1)
 
+    @fast_products()  # always, so that a text has the same vector in training and out of it
     def _mean_states(self, texts: list[list[int]], length: int) -> Tensor:
         ids = torch.full((BATCH_ROWS, length), self.tokenizer.pad_token_id or 0)
         is_real = torch.zeros(BATCH_ROWS, length, dtype=torch.long)
