@@ -12,7 +12,7 @@ from functools import cache
 
 import torch
 
-_MATMUL = torch.backends.mkldnn.matmul
+_MATMUL = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]  # torch adds it at run time
 
 
 class _Users:
