@@ -14,6 +14,7 @@ import fedaim
 from fedaim import FedaimError
 from fedaim.features.backbones import open_backbone
 from fedaim.features.regions import BOX, CONFIDENCE, LABEL
+from fedaim.machine.products import fast_products
 from fedaim.settings.model import FeatureSettings
 from tests.support import NO_DOWNLOAD, TINY, as_flags
 
@@ -59,7 +60,8 @@ def test_faster_rcnn_gives_torchvisions_own_detections(tmp_path):
     backbone = open_backbone(FeatureSettings(backbone=f"torchvision:{name}", weights=tmp_path / "weights.pth", side=96))
     backbone.device = torch.device("cpu")
     (regions,) = backbone.extract([IMAGE])[:, 1:]
-    with torch.no_grad():
+    # Random weights leave the scores nearly tied, so their order depends on the last bit of each product.
+    with torch.no_grad(), fast_products():
         (found,) = network([to_tensor(IMAGE)])
     assert regions.shape == (36, 1024 + 6) and backbone.labels[1] == "person"
     assert regions[:, BOX] == pytest.approx(found["boxes"].numpy() / np.tile(IMAGE.size, 2), abs=1e-3)
