@@ -4,7 +4,7 @@ RUNNABLE := .venv/.runnable
 INSTALLED := .venv/.installed
 PIP := $(BIN)/python -m pip install --quiet
 
-.PHONY: install demo test test-faults test-kernels test-gpu test-lowest test-package lint bench-scan
+.PHONY: install demo test test-slow test-pages test-faults test-kernels test-gpu test-lowest test-package lint bench-scan
 
 install: $(INSTALLED)
 
@@ -24,6 +24,13 @@ demo: $(RUNNABLE)
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n 2
+
+test-slow: $(INSTALLED)
+	$(BIN)/pytest -n 2 -m slow
+
+# Needs chromium on PATH.
+test-pages: $(INSTALLED)
+	$(BIN)/pytest -m browser
 
 test-faults: $(INSTALLED)
 	$(BIN)/pytest -m faults
