@@ -42,9 +42,10 @@ class Batches:
         return [sample for group in self.groups for sample in group]
 
     def spread(self, count: int) -> "Batches":
-        """At most `count` images, from all over the split."""
-        stride = -(-len(self) // count)
-        return Batches(self.cache, self.digests[::stride], self.groups[::stride])
+        """`count` images, evenly spaced over the split, or all if it has no more."""
+        count = min(count, len(self))
+        places = [i * len(self) // count for i in range(count)]
+        return Batches(self.cache, [self.digests[i] for i in places], [self.groups[i] for i in places])
 
     def features(self) -> Tensor:
         return torch.from_numpy(self.cache.load(self.digests))

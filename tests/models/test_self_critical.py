@@ -1,6 +1,8 @@
 import json
+from unittest.mock import patch
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from pycocoevalcap.cider.cider import Cider
@@ -11,6 +13,8 @@ from fedaim.eval.cider_reward import CiderReward
 from fedaim.eval.predictions import validation_scores
 from fedaim.models.captioning.self_critical import self_critical_stage
 from fedaim.models.seam import Schedule
+from fedaim.models.text.subwords import SubwordVocabulary
+from fedaim.models.vocabulary import PAD, SPECIALS
 from fedaim.settings.member import Member
 from fedaim.training.trainer import Trainer
 from tests.models.tiny import untrained
@@ -42,6 +46,21 @@ def test_it_prefers_the_telling_caption_to_the_commonest(tmp_path, decoder):
     ).run_round(1)
     assert model.predict_all(batches, quick=True) == ["the dog", "the cat", "the bus"]
     assert validation_scores("captioning", samples, model.predict_all(batches)).values["CIDEr"] > 0
+
+
+def test_a_caption_spelled_in_subwords_earns_what_its_words_do(tmp_path):
+    captions = ["small left pneumothorax", "clear lungs", "large heart"]
+    samples = [Sample(i, f"{i}.png", (caption,)) for i, caption in enumerate(captions)]
+    trainer = untrained(tmp_path, Member(name="a", task="captioning", decoder="spatial"), samples, 1)
+    model, (features, groups) = trainer.model, trainer.batches.take([0])
+    parts = ["small", "left", "pneumo", "##thorax"]
+    model.vocabulary = SubwordVocabulary(parts + ["unused"] * (len(model.vocabulary) - len(SPECIALS) - len(parts)))
+    whole, short = model.bracket(captions[0]), [*model.bracket("small left"), PAD, PAD]
+    model.search = lambda *_: torch.tensor([[whole, short]], device=model.device)
+    earned, reward = [], CiderReward.__call__
+    with patch.object(CiderReward, "__call__", lambda *given: earned.extend(reward(*given)) or earned):
+        self_critical_stage(model, trainer.batches, 1).loss(features.to(model.device), groups)
+    assert earned[0] == pytest.approx(10) and earned[1] < 5
 
 
 def test_the_stage_resumes_and_sends_nothing(federation, finished_run, tmp_path, monkeypatch):

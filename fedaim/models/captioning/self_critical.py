@@ -14,7 +14,7 @@ from fedaim.eval.cider_reward import CiderReward, Text
 from fedaim.features.batches import Batches, Groups
 from fedaim.models.captioning.captioner import Captioner
 from fedaim.models.seam import Stage
-from fedaim.models.vocabulary import END, PAD, SPECIALS
+from fedaim.models.vocabulary import END, PAD, SPECIALS, Vocabulary
 
 BEAMS = 5
 RATE = 0.15  # of training.learning_rate
@@ -27,7 +27,6 @@ def self_critical_stage(model: Captioner, train: Batches, rounds: int) -> Stage:
 
 
 def _loss(model: Captioner, reward: CiderReward, features: Tensor, groups: Groups) -> Tensor:
-    words = model.vocabulary.words
     for module in model.modules():
         if isinstance(module, nn.Dropout):  # the captions must be those that the model would really write
             module.eval()
@@ -35,13 +34,19 @@ def _loss(model: Captioner, reward: CiderReward, features: Tensor, groups: Group
     with torch.no_grad():
         ids = model.search(encoded, BEAMS)
     torch.clear_autocast_cache()  # it holds weights that were cast without a gradient
-    written = [[tuple(words[i].lower() for i in row if i != PAD) for row in rows] for rows in ids[..., 1:].tolist()]
+    written = [[_written(model.vocabulary, row) for row in rows] for rows in ids[..., 1:].tolist()]
     pairs = zip(written, groups, strict=True)
     rewards = torch.tensor([reward(texts, _texts(group[0].references)) for texts, group in pairs])
     advantages = (rewards - rewards.mean(1, keepdim=True)).to(ids.device)
     targets = ids[..., 1:]
     chosen = model.log_probs(model.follow(ids, encoded), encoded).gather(-1, targets.flatten(1)[..., None])
     return -(advantages[..., None] * chosen.view_as(targets).masked_fill(targets == PAD, 0)).sum(-1).mean() / 10
+
+
+def _written(vocabulary: Vocabulary, ids: list[int]) -> Text:
+    """In whole words, as the references are, even if the vocabulary spells them in parts."""
+    words = split_words(vocabulary.decode(ids).lower())
+    return (*words, SPECIALS[END]) if END in ids else tuple(words)
 
 
 def _texts(captions: tuple[str, ...]) -> list[Text]:
