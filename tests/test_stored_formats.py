@@ -18,6 +18,14 @@ MODELS = sorted(
 )
 
 
+def assert_same_scores_without_verdict(now, before):
+    """The stored comparisons have two test images a site, which earlier releases took for enough."""
+    for assessment in before.get("assessments", {}).values():
+        for part in assessment["questions"].values():
+            part["ci95"] = None
+    assert {key: now[key] for key in before} == before | {"gain_ci95": None, "verdict": "no verdict"}
+
+
 def test_a_stored_run_is_recognised_and_its_models_predict_as_they_did(tmp_path):
     folder = shutil.copytree(STORED / "format-1", tmp_path / "copy")
     clients = json.loads((folder / "run/metrics.json").read_text())["clients"]
@@ -49,7 +57,7 @@ def test_a_released_comparison_is_read_and_its_pooled_arm_goes_on(cli, released)
     before = json.loads((out / "compare.json").read_text())["clients"]
     assert cli(*command, "--quick").code == 0
     for name, now in json.loads((out / "compare.json").read_text())["clients"].items():
-        assert {key: now[key] for key in before[name]} == before[name]
+        assert_same_scores_without_verdict(now, before[name])
     assert cli(*command).code == 0
     results = {name: json.loads((out / f"runs/seed-0/pooled/state/{name}.json").read_text()) for name in before}
     assert_ends_as_released(results, "half-pooled")
@@ -80,7 +88,7 @@ def test_a_comparison_of_0_2_is_read_whole(cli, released_0_2):
     before = json.loads((out / "compare.json").read_text())["clients"]
     assert cli("compare", released_0_2 / "shared.toml", "--out", out, "--seeds", 1, "--quick").code == 0
     for name, now in json.loads((out / "compare.json").read_text())["clients"].items():
-        assert {key: now[key] for key in before[name]} == before[name]
+        assert_same_scores_without_verdict(now, before[name])
 
 
 @pytest.mark.parametrize(("site", "test"), [("a", "captions_test.json"), ("d", "questions_test.csv")])
@@ -93,6 +101,8 @@ def test_a_model_of_0_2_says_the_same(cli, released, released_0_2, monkeypatch, 
     if site == "d":
         paths = (folder / "assessment.json" for folder in (released_0_2 / "evaluation", out))
         then, now = (Assessment.model_validate(ASSESSMENT.read(path)) for path in paths)
+        for part in then.questions.values():
+            part.ci95 = None  # there are too few images for one
         assert then == now
 
 

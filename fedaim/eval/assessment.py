@@ -6,8 +6,8 @@ from statistics import fmean
 
 from fedaim.data.samples import Sample
 from fedaim.eval.floor import guess_from_each_other, guess_without_images
-from fedaim.eval.intervals import interval_of
-from fedaim.eval.results import Assessment, Slice
+from fedaim.eval.intervals import FEWEST_GROUPS, interval_of, too_few
+from fedaim.eval.results import Assessment, ClientResult, Slice
 from fedaim.eval.vqa import accuracy, normalise
 from fedaim.settings.base import Task
 
@@ -40,6 +40,23 @@ def assess(task: Task, test: Sequence[Sample], each: Sequence[float], train: Seq
         columns={name: slices(labels) for name, labels in columns.items() if len(set(labels)) <= most},
         too_varied=[name for name, labels in columns.items() if len(set(labels)) > most],
     )
+
+
+def assessment_of(result: ClientResult) -> Assessment:
+    """Without the intervals that earlier releases stored for too few images or groups."""
+    found, is_small = result.assessment.model_copy(deep=True), too_few(len(result.by_image), result.groups)
+    for kinds in (found.questions, *found.columns.values()):
+        for part in kinds.values():
+            if is_small or part.images < FEWEST_GROUPS:
+                part.ci95 = None
+    return found
+
+
+def why_no_interval(result: ClientResult) -> str | None:
+    if not result.by_image or result.interval:
+        return None
+    reason = too_few(len(result.by_image), result.groups) or "every test image or group has the same score"
+    return f"{result.name}'s {result.metric} has no interval: {reason}."
 
 
 def group_numbers(samples: Sequence[Sample]) -> list[int]:

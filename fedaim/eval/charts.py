@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Axis:
-    """Maps values to pixels, over a range widened to round ticks."""
+    """Maps values to places in a chart, over a range widened to round ticks."""
 
     ticks: list[float]
     start: float
@@ -35,11 +35,15 @@ class LineChart:
     x: Axis
     y: Axis
     marked: int | None = None
+    note: str = ""
 
 
-def line_chart(title: str, points: Sequence[tuple[int, float | None]], marked: int | None = None) -> LineChart | None:
+def line_chart(
+    title: str, points: Sequence[tuple[int, float | None]], marked: int | None = None, note: str = ""
+) -> LineChart | None:
+    """Its x is in percent of the width and its y in pixels, so that the labels keep their size on any screen."""
     known = [(x, y) for x, y in points if y is not None]
     if not known:
         return None
-    x = Axis.covering([0, *(x for x, _ in points)], 44, 386, smallest_step=1)
-    return LineChart(title, known, x, Axis.covering([y for _, y in known], 150, 12), marked)
+    x = Axis.covering([0, *(x for x, _ in points)], 0, 100, smallest_step=1)
+    return LineChart(title, known, x, Axis.covering([y for _, y in known], 150, 12), marked, note)

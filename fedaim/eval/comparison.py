@@ -1,16 +1,18 @@
 """Whether joining paid off: mean scores over seeds, and a paired bootstrap over test images."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 import numpy as np
 
-from fedaim.eval.intervals import Interval, bootstrap, by_group
+from fedaim.eval.assessment import assessment_of
+from fedaim.eval.intervals import Interval, bootstrap, by_group, too_few
 from fedaim.eval.pages import listed
 from fedaim.eval.results import Assessment, ClientResult
 
 RESAMPLES = 10_000
+KEPT_ALONE = "it kept the model that it trained alone, so its federated model was never tested"
 
 
 def gain_interval(federated: Sequence[ClientResult], alone: Sequence[ClientResult]) -> Interval:
@@ -20,8 +22,19 @@ def gain_interval(federated: Sequence[ClientResult], alone: Sequence[ClientResul
     not the choice of seeds.
     """
     ours, theirs = (np.mean([result.by_image for result in arm], axis=0) for arm in (federated, alone))
-    gains = np.stack([ours[:, 0] - theirs[:, 0], ours[:, 1]], axis=1)
+    gains = np.stack([(ours[:, 0] - theirs[:, 0]).round(9), ours[:, 1]], axis=1)  # a rounding error is no gain
     return bootstrap(by_group(gains, federated[0].groups), RESAMPLES)
+
+
+def _why_no_verdict(federated: Sequence[ClientResult]) -> str | None:
+    """Only release 0.2 let a site keep its own model, or fine-tuned one arm and not the other."""
+    if kept := sum(result.kept_alone for result in federated):
+        return KEPT_ALONE if len(federated) == 1 else f"with {kept} of {len(federated)} seeds {KEPT_ALONE}"
+    if reason := too_few(len(federated[0].by_image), federated[0].groups):
+        return reason
+    if any(result.fine_tuned for result in federated):
+        return "only its federated model was fine-tuned at home, which favours it. Compare again in a new folder"
+    return None
 
 
 @dataclass(frozen=True)
@@ -29,31 +42,46 @@ class Comparison:
     name: str
     metric: str
     by_seed: dict[str, list[float]]  # by arm
-    interval: Interval
+    interval: Interval | None
     # The rest is by arm, and of the first seed.
     assessments: dict[str, Assessment] = field(default_factory=dict)
     on_test_sets: dict[str, dict[str, float]] = field(default_factory=dict)  # this client's model, on each client's
+    no_verdict_because: str | None = None  # wherever there is no interval
+    kept_alone: bool = False  # then the "federated" scores are, with some seed, those of the model trained alone
 
     @classmethod
     def of(cls, arms: Mapping[str, Sequence[ClientResult]]) -> "Comparison":
         """`arms` holds one client's result for each seed, and has "alone" and "federated"."""
-        first = arms["federated"][0]
-        by_seed = {arm: [result.test[first.metric] for result in results] for arm, results in arms.items()}
-        assessments = {arm: results[0].assessment for arm, results in arms.items()}
-        return cls(first.name, first.metric, by_seed, gain_interval(arms["federated"], arms["alone"]), assessments)
+        federated = arms["federated"]
+        name, metric, reason = federated[0].name, federated[0].metric, _why_no_verdict(federated)
+        return cls(
+            name,
+            metric,
+            by_seed={arm: [result.test[metric] for result in results] for arm, results in arms.items()},
+            interval=None if reason else gain_interval(federated, arms["alone"]),
+            assessments={arm: assessment_of(results[0]) for arm, results in arms.items()},
+            no_verdict_because=reason,
+            kept_alone=any(result.kept_alone for result in federated),
+        )
 
     @classmethod
     def shared_by(cls, result: ClientResult, numbers: Mapping[str, float]) -> "Comparison | None":
-        """From the numbers that a site sent, if its verdict is among them."""
-        if not numbers.keys() >= {"alone", "gain_low", "gain_high", result.metric}:
+        """From the numbers that a site sent, if its score alone is among them."""
+        if not numbers.keys() >= {"alone", result.metric}:
             return None
         by_seed = {"alone": [numbers["alone"]], "federated": [numbers[result.metric]]}
-        interval = numbers["gain_low"], numbers["gain_high"]
-        return cls(result.name, result.metric, by_seed, interval, {"federated": result.assessment})
+        known = cls(result.name, result.metric, by_seed, None, {"federated": result.assessment})
+        if result.kept_alone:
+            return replace(known, no_verdict_because=KEPT_ALONE, kept_alone=True)
+        if not numbers.keys() >= {"gain_low", "gain_high"}:
+            reason = "it gave none, as when its test split has too few images or groups. Its own report says why"
+            return replace(known, no_verdict_because=reason)
+        return replace(known, interval=(numbers["gain_low"], numbers["gain_high"]))
 
     def to_share(self) -> dict[str, float]:
-        numbers = {"alone": self.means["alone"], "gain_low": self.interval[0], "gain_high": self.interval[1]}
-        return numbers if self.floor is None else numbers | {"floor": self.floor}
+        low, high = self.interval or (None, None)
+        numbers = {"alone": self.means["alone"], "gain_low": low, "gain_high": high, "floor": self.floor}
+        return {name: value for name, value in numbers.items() if value is not None}
 
     @property
     def floor(self) -> float | None:
@@ -65,26 +93,35 @@ class Comparison:
 
     @property
     def verdict(self) -> str:
+        if self.interval is None:
+            return "no verdict"
         low, high = self.interval
         return "gained" if low > 0 else "lost" if high < 0 else "no detectable difference"
 
     @property
     def sentence(self) -> str:
         alone, federated = self.means["alone"], self.means["federated"]
+        scores = f"{alone:.1f} alone, {federated:.1f} federated"
+        if self.interval is None:
+            measured = "" if self.kept_alone else f" Its {self.metric} was {scores}."
+            return f"There is no verdict for {self.name}: {self.no_verdict_because}.{measured}"
         change = f"{self.verdict} {abs(federated - alone):.1f} points of {self.metric} by joining"
         if self.verdict not in ("gained", "lost"):
             change = f"saw no detectable difference in {self.metric} from joining"
-        return (
-            f"{self.name} {change}: {alone:.1f} alone, {federated:.1f} federated "
-            f"(95% interval of the change: {self.interval[0]:+.1f} to {self.interval[1]:+.1f})."
+        low, high = self.interval
+        spread = (
+            f"95% interval of the change: {low:+.1f} to {high:+.1f}" if low < high else "the same change throughout"
         )
+        return f"{self.name} {change}: {scores} ({spread})."
 
     def summary(self) -> dict[str, object]:
         return {
             "metric": self.metric,
             **self.means,
-            "gain_ci95": list(self.interval),
+            "gain_ci95": list(self.interval) if self.interval else None,
             "verdict": self.verdict,
+            "no_verdict_because": self.no_verdict_because,
+            "kept_alone": self.kept_alone,
             "by_seed": self.by_seed,
             "floor": self.floor,
             "assessments": {arm: assessment.model_dump() for arm, assessment in self.assessments.items()},
@@ -96,27 +133,42 @@ def by_metric(comparisons: Sequence[Comparison]) -> dict[str, list[Comparison]]:
     return {c.metric: [other for other in comparisons if other.metric == c.metric] for c in comparisons}
 
 
-def mean_over_sites(comparisons: Sequence[Comparison]) -> dict[str, float]:
-    """By arm, for clients with one metric. The no-image floor comes first, if all of them have one."""
-    floors = [comparison.floor for comparison in comparisons if comparison.floor is not None]
+def measured(comparisons: Sequence[Comparison]) -> list[Comparison]:
+    """Those whose federated model was tested. Only they count in an average."""
+    return [comparison for comparison in comparisons if not comparison.kept_alone]
+
+
+def arms_of(comparisons: Sequence[Comparison]) -> list[str]:
+    """Those that all of them have. The no-image floor counts as one, and comes first."""
     arms = [arm for arm in ("downloaded", "alone", "federated", "pooled") if all(arm in c.by_seed for c in comparisons)]
-    means = {arm: fmean(comparison.means[arm] for comparison in comparisons) for arm in arms}
-    return {"floor": fmean(floors), **means} if len(floors) == len(comparisons) else means
+    return arms if any(comparison.floor is None for comparison in comparisons) else ["floor", *arms]
+
+
+def mean_over_sites(comparisons: Sequence[Comparison]) -> dict[str, float]:
+    """By arm, for clients with one metric."""
+    scores = [{"floor": comparison.floor or 0, **comparison.means} for comparison in comparisons]
+    return {arm: fmean(own[arm] for own in scores) for arm in arms_of(comparisons)}
 
 
 def headline(comparisons: Sequence[Comparison]) -> str:
-    """One sentence on whether joining paid."""
+    """Whether joining paid, in one sentence."""
     effects = {"gained": "paid off for", "lost": "harmed", "no detectable difference": "made no clear difference to"}
-    clauses, total = [], len(comparisons)
-    for verdict, effect in effects.items():
-        names = [comparison.name for comparison in comparisons if comparison.verdict == verdict]
-        if len(names) == total > 1:
-            everyone = "both sites" if total == 2 else f"all {total} sites"
-            clauses.append(f"{effect} {everyone if verdict in ('gained', 'lost') else f'any of the {total} sites'}")
-        elif names:
-            clauses.append(f"{effect} {names[0] if len(names) == 1 else f'{len(names)} of {total} sites'}")
+    effects["no verdict"] = "cannot be judged for"
+    clauses = [f"{effect} {who}" for verdict, effect in effects.items() if (who := _with(verdict, comparisons))]
     changes = []
-    for metric, group in by_metric(comparisons).items():
+    for metric, group in by_metric(measured(comparisons)).items():
         means, average = mean_over_sites(group), "average " * (len(group) > 1)
         changes.append(f"{average}{metric} was {means['alone']:.1f} alone and {means['federated']:.1f} federated")
-    return f"Joining {listed(clauses)}: {'; '.join(changes)}."
+    return f"Joining {listed(clauses)}{': ' if changes else ''}{'; '.join(changes)}."
+
+
+def _with(verdict: str, comparisons: Sequence[Comparison]) -> str | None:
+    """The sites that have this verdict, in a few words."""
+    names, total = [comparison.name for comparison in comparisons if comparison.verdict == verdict], len(comparisons)
+    if len(names) < 2:
+        return names[0] if names else None
+    if len(names) < total:
+        return f"{len(names)} of {total} sites"
+    if verdict not in ("gained", "lost"):
+        return f"any of the {total} sites"
+    return "both sites" if total == 2 else f"all {total} sites"

@@ -4,9 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fedaim.eval.pages import counted
+
 Interval = tuple[float, float]
 # Each test image's summed score, and its number of samples.
 ByImage = Sequence[tuple[float, int]] | np.ndarray
+FEWEST_GROUPS = 10  # with fewer, a bootstrap is far too sure of itself
 _DRAWN_AT_ONCE = 1_000_000
 
 
@@ -29,6 +32,17 @@ def by_group(by_image: ByImage, groups: Sequence[int]) -> np.ndarray:
 
 
 def interval_of(by_image: ByImage, groups: Sequence[int] = ()) -> Interval | None:
-    """None where every image has the same score: the draws would then claim a certainty that is not there."""
+    """None for too few groups, or if all have one score: the draws would claim a certainty that is not there."""
     sums = by_group(by_image, groups)
-    return bootstrap(sums) if len(set(sums[:, 0] / sums[:, 1])) > 1 else None
+    return bootstrap(sums) if len(sums) >= FEWEST_GROUPS and np.ptp(sums[:, 0] / sums[:, 1]) > 1e-9 else None
+
+
+def too_few(images: int, groups: Sequence[int] = ()) -> str | None:
+    """Why a test split can have no interval, if it cannot. It completes "There is no interval: ..."."""
+    count = len(set(groups)) or images
+    if count >= FEWEST_GROUPS:
+        return None
+    held = counted(images, "image")
+    if count < images:
+        held += f" from only {counted(count, 'group')} (such as a patient)"
+    return f"its test split has {'only ' * (count == images)}{held}, and {FEWEST_GROUPS} or more are needed"

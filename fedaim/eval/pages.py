@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from functools import cache
+from html import unescape
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
@@ -38,6 +39,7 @@ def _templates() -> Environment:
         "points": lambda score: "–" if score is None else f"{score:.1f}",
         "change": lambda score: f"{score:+.1f}".replace("-", "−"),
         "markdown": lambda text: re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", " ".join(text.split())),
+        "css_text": lambda text: re.sub("[^A-Za-z0-9]", lambda match: f"\\{ord(match[0]):06x}", unescape(text)),
         "listed": listed,
         "counted": counted,
     }

@@ -6,13 +6,16 @@ report.html holds everything. summary.html holds no image and no text from a sit
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
-from typing import Any
 
 from fedaim.eval import glossary
-from fedaim.eval.charts import Axis, line_chart
-from fedaim.eval.comparison import Comparison, by_metric, headline, mean_over_sites
+from fedaim.eval.assessment import assessment_of, why_no_interval
+from fedaim.eval.charts import Axis, LineChart, line_chart
+from fedaim.eval.comparison import Comparison, arms_of, by_metric, headline, mean_over_sites, measured
+from fedaim.eval.heading import run_heading
+from fedaim.eval.intervals import FEWEST_GROUPS
 from fedaim.eval.pages import render
 from fedaim.eval.results import ClientResult
+from fedaim.eval.vqa import is_among
 from fedaim.federation.overlap import Overlap
 from fedaim.settings.schema import Agreement
 from fedaim.storage.files import write_atomically, write_json
@@ -28,10 +31,11 @@ def write_run_report(
     overlaps: Sequence[Overlap],
     comparisons: Sequence[Comparison] = (),
 ) -> None:
-    kept = {"task", "decoder", "test", "images", "best_round", "rounds", "assessment", "epsilon", "ancestors"}
+    kept = {"task", "decoder", "test", "images", "best_round", "rounds", "epsilon", "ancestors", "kept_alone"}
     clients = {
         result.name: {
             **result.model_dump(include=kept),
+            "assessment": assessment_of(result).model_dump(),
             "ci95": result.interval,
             "notes": [*result.notes, *result.cautions],
             "reliance": result.predictor_weight,
@@ -59,16 +63,25 @@ def write_page(
     overlaps: Sequence[Overlap],
     comparisons: Sequence[Comparison],
 ) -> None:
-    groups = by_metric(comparisons)
+    sites: list[ClientResult | Comparison] = [*results, *comparisons]
+    tested = by_metric(measured(comparisons))
     facts = {
+        "heading": run_heading(folder.root),
+        "kind": (folder.description() or {}).get("kind"),
         "plan": agreement,
-        "results": results,
+        "results": [result.model_copy(update={"assessment": assessment_of(result)}) for result in results],
+        "kept_alone": list(dict.fromkeys(site.name for site in sites if site.kept_alone)),
+        "no_interval": list(filter(None, map(why_no_interval, results))),
         "ancestors": list(dict.fromkeys(text for result in results for text in result.ancestors)),
         "comparisons": {comparison.name: comparison for comparison in comparisons},
-        "groups": groups,
+        "groups": by_metric(comparisons),
+        "tested": tested,
         "headline": headline(comparisons) if comparisons else None,
-        "averages": {metric: mean_over_sites(group) for metric, group in groups.items()},
-        "elsewhere": {metric: _elsewhere(group) for metric, group in groups.items() if _differs(group)},
+        "averages": {metric: mean_over_sites(group) for metric, group in tested.items()},
+        "elsewhere": {metric: _elsewhere(group) for metric, group in tested.items() if _differs(group)},
+        "fewest": FEWEST_GROUPS,
+        "arms_of": arms_of,
+        "is_among": is_among,
         "arms": glossary.ARMS,
         "explain": glossary.explain,
         "curves": _curves,
@@ -92,10 +105,18 @@ def _elsewhere(group: Sequence[Comparison]) -> dict[str, float]:
     }
 
 
-def _curves(result: ClientResult) -> list[Any]:
+def _curves(result: ClientResult) -> list[LineChart]:
+    metric, scores = result.metric, {record.round: record.val for record in result.rounds}
+    note = "On the validation images."
+    if result.kept_alone:
+        note += " This is the federated model, which the site did not keep."
+    elif (ringed := scores.get(result.best_round or 0)) is not None:
+        note += f" The ring marks round {result.best_round}, with {ringed:.1f}."
+    if metric in result.test:
+        note += f" The {result.test[metric]:.1f} above is on other images, the test split, and is the finished model's."
     charts = (
         line_chart("Error on the training data (loss)", [(record.round, record.loss) for record in result.rounds]),
-        line_chart(f"Validation {result.metric}", [(r.round, r.val) for r in result.rounds], result.best_round),
+        line_chart(f"Validation {metric}", list(scores.items()), result.best_round, note),
         line_chart("Validation CIDEr, self-critical stage", [(r.round, r.val) for r in result.self_critical]),
     )
     return [chart for chart in charts if chart]

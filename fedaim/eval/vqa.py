@@ -51,6 +51,11 @@ def _normalise_as_evalai(answer: str) -> str:
     return normalise(re.sub("[,?]", "", answer.lower()).replace("'s", " 's").strip())
 
 
+def is_among(references: Sequence[str], prediction: str) -> bool:
+    """Whether any person gave this answer."""
+    return any(accuracy([answer], prediction) for answer in references)
+
+
 def accuracy(references: Sequence[str], prediction: str, rule: VqaRule = VqaRule.official) -> float:
     """The mean, over the ways to leave one human out, of min(1, agreeing humans / 3)."""
     *answers, guess = (re.sub("[\n\t]", " ", text).strip() for text in (*references, prediction))

@@ -10,6 +10,7 @@ from huggingface_hub import EvalResult, ModelCardData, metadata_load
 from yaml import YAMLError
 
 from fedaim.errors import FedaimError
+from fedaim.eval.assessment import assessment_of, why_no_interval
 from fedaim.eval.glossary import explain
 from fedaim.eval.pages import render
 from fedaim.eval.results import ClientResult
@@ -49,14 +50,16 @@ def model_card(
     run = RunFolder(source.parent.parent)
     path = run.result(source.name)
     result = ClientResult.load(path) if source == run.model(source.name) and path.exists() else None
-    settings = (run.description() or {}).get("settings") if result else None
+    described = (run.description() or {}) if result else {}
+    settings, is_pooled = described.get("settings"), described.get("kind") == "pooled"
+    has_partners = bool(settings and len(settings["clients"]) > 1) and not is_pooled
     frozen = [Frozen(_public_name(name), copy, _licence(exported / copy)) for name, copy in copies.items()]
     pipeline = PIPELINES[stored["task"]]
     header = ModelCardData(
         library_name="transformers" if plain else "fedaim",
         license=licence,
         pipeline_tag="image-text-to-text" if plain else pipeline,
-        tags=["federated-learning"],
+        tags=["federated-learning"] if has_partners and result and not result.kept_alone else None,
         base_model=[model.name for model in frozen if "/" in model.name] or None,
         model_name=source.name,
         eval_results=[
@@ -79,6 +82,9 @@ def model_card(
         model=stored,
         result=result,
         settings=settings,
+        is_pooled=is_pooled,
+        no_interval=result and why_no_interval(result),
+        assessment_of=assessment_of,
         frozen=frozen,
         licence=licence,
         needs=needs,

@@ -9,8 +9,10 @@ from fedaim.data.federation import load_datasets
 from fedaim.data.overlap import find_overlaps
 from fedaim.data.samples import Dataset
 from fedaim.errors import FedaimError
+from fedaim.eval.assessment import group_numbers
 from fedaim.eval.comparison import Comparison, by_metric
-from fedaim.eval.report import write_comparisons, write_page
+from fedaim.eval.intervals import too_few
+from fedaim.eval.report import write_comparisons, write_page, write_run_report
 from fedaim.eval.results import ClientResult
 from fedaim.launch.elsewhere import on_test_sets
 from fedaim.launch.embedded import identity, log_notes, train_federated
@@ -78,16 +80,14 @@ def compare(
         results: dict[str, dict[str, list[ClientResult]]] = {name: defaultdict(list) for name in datasets}
         for job in every:
             job.folder.check(identity("pooled" if job.arm == "pooled" else "run", job.plan, job.datasets))
-            for member in job.plan.clients:
-                results[member.name][job.arm].append(ClientResult.load(job.folder.result(member.name)))
+            found = [ClientResult.load(job.folder.result(member.name)) for member in job.plan.clients]
+            for result in found:
+                results[result.name][job.arm].append(result)
+            if any(result.kept_alone for result in found):  # the pages that release 0.2 wrote there hide it
+                write_run_report(job.folder, job.plan, found, find_overlaps(datasets))
         comparisons = [Comparison.of(by_arm) for by_arm in results.values()]
         _test_elsewhere(comparisons, [job for job in every if job.plan.seed == agreement.seed], datasets)
         federated = [by_arm["federated"][0] for by_arm in results.values()]
-        for name, by_arm in results.items():
-            if count := sum(result.kept_alone for result in by_arm["federated"]):
-                log.warning(
-                    "%s was clearly better off alone with %d of %d seeds, and kept that model.", name, count, seeds
-                )
         for caution in (caution for result in federated for caution in result.cautions):
             log.warning("%s", caution)
         write_comparisons(folder, comparisons)
@@ -117,6 +117,8 @@ def _test_elsewhere(comparisons: list[Comparison], jobs: list[Job], datasets: Ma
 def check_comparable(name: str, dataset: Dataset) -> None:
     if len(dataset.images("test")) < 2 or not dataset.splits["test"][0].references:
         raise FedaimError(f"client {name}: a comparison needs two or more test images with references.")
+    if reason := too_few(len(dataset.images("test")), group_numbers(dataset.splits["test"])):
+        log.warning("%s will get no verdict: %s.", name, reason)
 
 
 def _jobs(plan: Agreement, datasets: Mapping[str, Dataset], out: Path, quick: bool, ablation: bool) -> Iterator[Job]:

@@ -14,7 +14,7 @@ from fedaim.eval.predictions import validation_scores
 from fedaim.models.captioning.self_critical import self_critical_stage
 from fedaim.models.seam import Schedule
 from fedaim.models.text.subwords import SubwordVocabulary
-from fedaim.models.vocabulary import PAD, SPECIALS
+from fedaim.models.vocabulary import END, PAD, SPECIALS, START
 from fedaim.settings.member import Member
 from fedaim.training.trainer import Trainer
 from tests.models.tiny import untrained
@@ -55,7 +55,8 @@ def test_a_caption_spelled_in_subwords_earns_what_its_words_do(tmp_path):
     model, (features, groups) = trainer.model, trainer.batches.take([0])
     parts = ["small", "left", "pneumo", "##thorax"]
     model.vocabulary = SubwordVocabulary(parts + ["unused"] * (len(model.vocabulary) - len(SPECIALS) - len(parts)))
-    whole, short = model.bracket(captions[0]), [*model.bracket("small left"), PAD, PAD]
+    whole = [START, *model.vocabulary.encode(captions[0]), END]
+    short = [*whole[:3], END, PAD, PAD]
     model.search = lambda *_: torch.tensor([[whole, short]], device=model.device)
     earned, reward = [], CiderReward.__call__
     with patch.object(CiderReward, "__call__", lambda *given: earned.extend(reward(*given)) or earned):

@@ -1,5 +1,6 @@
 """`fedaim server`: the SuperLink and the ServerApp. It needs no site's files."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -35,7 +36,7 @@ def serve(kit: Kit, out: Path, listen: str | None = None, old: Path | None = Non
             log.info("Listening on %s:%d", host, port)
             grid.serve(build_server_app(agreement, nodes, folder.server, deployed=True))
         state = ServerState.load(folder.server)
-        results = _aggregates(kit, state, folder.ancestors)
+        results = _aggregates(kit, state, folder)
         verdicts = [found for r in results if (found := Comparison.shared_by(r, state.results.get(r.name, {})))]
         write_run_report(folder, agreement, results, [Overlap(**overlap) for overlap in state.overlaps or ()], verdicts)
     return results
@@ -54,8 +55,10 @@ def _for_this_run(kit: Kit, folder: RunFolder) -> Agreement:
     return derived.with_members_of(kit.agreement, begun)
 
 
-def _aggregates(kit: Kit, state: ServerState, ancestors: list[str]) -> list[ClientResult]:
+def _aggregates(kit: Kit, state: ServerState, folder: RunFolder) -> list[ClientResult]:
     agreement, results = kit.agreement, []
+    # In release 0.2, a site that kept the model that it trained alone sent its scores without a best round.
+    could_fall_back = "fall_back" in json.loads((folder.root / "run.json").read_bytes())["settings"]["training"]
     for member in agreement.clients:
         scores = dict(state.results.get(member.name, {}))
         best_round = int(scores.pop("best_round", 0)) or None
@@ -73,7 +76,8 @@ def _aggregates(kit: Kit, state: ServerState, ancestors: list[str]) -> list[Clie
                 assessment=Assessment(floor=scores.get("floor")),
                 rounds=[RoundRecord(**record) for record in state.rounds.get(member.name, ())],
                 best_round=best_round,
-                ancestors=ancestors,
+                kept_alone=could_fall_back and bool(scores) and best_round is None,
+                ancestors=folder.ancestors,
                 notes=[] if member.name in state.results else [absent],
             )
         )
