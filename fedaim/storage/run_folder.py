@@ -10,8 +10,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from fedaim.errors import FedaimError
-from fedaim.storage.files import DRAFTS
+from fedaim.storage.files import DRAFTS, cannot_write
 from fedaim.storage.formats import RUN, Stored
+from fedaim.storage.private import kept_private
 
 _OURS = ("report.html", "summary.html", "metrics.json", "compare.json", "clients", "server", "state", "audit", "runs")
 
@@ -123,13 +124,13 @@ class RunFolder:
         """Hold the folder for the run that `identity` describes. `defaults` names the settings that were left out."""
         self.check(identity)
         try:
-            self.root.mkdir(parents=True, exist_ok=True)
+            self.root.mkdir(0o700, parents=True, exist_ok=True)
             lock = FileLock(self.root / ".lock").acquire(timeout=0.3)  # `is_claimed` holds it for an instant
         except Timeout:
             raise FedaimError(f"{self.root}: another fedaim is using it. Wait, or choose another --out.") from None
         except OSError as error:
-            raise FedaimError(f"{self.root}: cannot be written ({error.strerror}). Choose another --out.") from None
-        with lock:
+            raise cannot_write(self.root, error) from None
+        with lock, kept_private(self.root):
             self.check(identity)
             if self.description() is None:
                 RUN.write(self.root / "run.json", {**identity, "defaults": list(defaults), "origin": origin})
@@ -143,10 +144,16 @@ class RunFolder:
                 self.activity.unlink(missing_ok=True)
 
     def is_claimed(self) -> bool:
-        """Whether a fedaim is running in the folder now. Writes nothing."""
-        if sys.platform == "win32":  # there the lock's file lasts only while it is held
-            return (self.root / ".lock").exists()
-        import fcntl
+        """Whether a fedaim is running in the folder now. A killed one leaves the lock's file, so try the lock."""
+        if not (self.root / ".lock").exists():
+            return False
+        if sys.platform == "win32":
+            try:
+                with FileLock(self.root / ".lock", timeout=0):
+                    return False
+            except Timeout:
+                return True
+        import fcntl  # FileLock would need the right to write
 
         try:
             with (self.root / ".lock").open("rb") as lock:

@@ -6,6 +6,7 @@ step they get the weights and their passes, and give back gradients. Nothing tha
 
 import json
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
@@ -39,7 +40,7 @@ def assembled() -> Iterator[bool]:
         return
     if torch.cuda.device_count() and os.environ.get("FEDAIM_DEVICE", "auto").strip().lower() in ("", "auto", "cuda"):
         os.environ["FEDAIM_DEVICE"] = f"cuda:{os.environ['LOCAL_RANK']}"
-    if os.environ.get("LOCAL_WORLD_SIZE") == os.environ["WORLD_SIZE"] and os.uname().sysname == "Linux":
+    if os.environ.get("LOCAL_WORLD_SIZE") == os.environ["WORLD_SIZE"] and sys.platform == "linux":
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     distributed.init_process_group("cpu:gloo,cuda:nccl" if pick_device().type == "cuda" else "gloo", timeout=PATIENCE)
     _Crew.size, is_site = distributed.get_world_size(), distributed.get_rank() == 0

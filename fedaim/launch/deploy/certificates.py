@@ -35,7 +35,7 @@ def public_bytes(key: ec.EllipticCurvePrivateKey) -> bytes:
     return key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
 
 
-def new_authority() -> tuple[bytes, bytes]:
+def new_authority() -> tuple[bytes, ec.EllipticCurvePrivateKey]:
     """Its certificate, which every party trusts, and its key, which only signs the server's certificates."""
     key = ec.generate_private_key(ec.SECP384R1())
     unused = dict.fromkeys(("content_commitment", "key_encipherment", "data_encipherment", "key_agreement"), False)
@@ -45,7 +45,7 @@ def new_authority() -> tuple[bytes, bytes]:
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         .add_extension(x509.KeyUsage(digital_signature=True, key_cert_sign=True, crl_sign=True, **unused), True)
     )
-    return certificate.sign(key, hashes.SHA384()).public_bytes(Encoding.PEM), _private_bytes(key)
+    return certificate.sign(key, hashes.SHA384()).public_bytes(Encoding.PEM), key
 
 
 def server_certificate(host: str, authority_key: ec.EllipticCurvePrivateKey) -> tuple[bytes, bytes]:
@@ -62,7 +62,7 @@ def server_certificate(host: str, authority_key: ec.EllipticCurvePrivateKey) -> 
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(authority_key.public_key()), False)
     )
-    return certificate.sign(authority_key, hashes.SHA384()).public_bytes(Encoding.PEM), _private_bytes(key)
+    return certificate.sign(authority_key, hashes.SHA384()).public_bytes(Encoding.PEM), private_bytes(key)
 
 
 def read_authority_key(path: Path) -> ec.EllipticCurvePrivateKey:
@@ -96,7 +96,7 @@ def expiry_warning(expires: datetime) -> str | None:
     return f"The server's certificate {when}, on {expires:%Y-%m-%d}. The organiser renews it with `fedaim renew`."
 
 
-def _private_bytes(key: ec.EllipticCurvePrivateKey) -> bytes:
+def private_bytes(key: ec.EllipticCurvePrivateKey) -> bytes:
     return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
 
 

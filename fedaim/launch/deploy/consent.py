@@ -56,8 +56,10 @@ def on_servers_terms(kit: Kit, about: dict[str, Any], accepted_code: str | None 
         return kit
     offered = _on_terms(kit, about.get("terms"), "The server's offer")
     if about.get("agreement") != (agreed := fingerprint(offered.agreement)):
+        attached = [str(path) for path in (kit.agreement.features.concepts, kit.agreement.features.weights) if path]
+        copy = f" Or {' or '.join(attached)} was changed: then copy the server's again." if attached else ""
         raise FedaimError(
-            f"{kit.folder}: the server's settings differ from this kit's in [features]. Ask for a new kit."
+            f"{kit.folder}: the server's settings differ from this kit's in [features]. Ask for a new kit.{copy}"
         )
     if (accepted_code or "").strip().lower() == agreed[:CODE_LENGTH]:
         return offered

@@ -3,7 +3,7 @@
 import ssl
 import time
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
 
@@ -16,6 +16,8 @@ from fedaim.launch.deploy.kits import AUTHORITY, Kit, about_this_party, key_id
 from fedaim.launch.flower.fleet import MAX_SECONDS_AHEAD, MAX_SECONDS_BEHIND
 from fedaim.launch.flower.gate import ABOUT
 from fedaim.launch.flower.route import route_to
+
+_NOT_YET_VALID, _EXPIRED = 9, 10  # OpenSSL's codes
 
 
 class Unreachable(FedaimError):
@@ -40,15 +42,27 @@ def ask_about(kit: Kit) -> dict[str, Any]:
         while cause and not isinstance(cause, ssl.SSLCertVerificationError):
             cause = cause.__cause__ or cause.__context__
         if isinstance(cause, ssl.SSLCertVerificationError):
-            raise FedaimError(
-                f"{kit.address}: its certificate does not match {kit.folder / AUTHORITY} ({cause.verify_message}). "
-                "Get this server's current kit, and exempt the address from any proxy that inspects TLS."
-            ) from None
+            raise FedaimError(f"{kit.address}: {_distrust(kit, cause)}") from None
         raise Unreachable(
             f"{kit.address}: no fedaim server answers ({str(error).splitlines()[0] if str(error) else 'timed out'}). "
             "Check that it is running, and that this machine may connect out to that port. "
             f"The route was {route.description}."
         ) from None
+
+
+def _distrust(kit: Kit, error: ssl.SSLCertVerificationError) -> str:
+    clock = f"This machine's clock says {datetime.now(UTC):%Y-%m-%d}; correct it if that is wrong."
+    if error.verify_code == _NOT_YET_VALID:
+        return f"its certificate is not valid yet. {clock} Otherwise the organiser's clock is ahead."
+    if error.verify_code == _EXPIRED and kit.expires() < datetime.now(UTC):
+        renew = "The organiser runs `fedaim renew --new-authority`, and sends the new one."
+        return f"{kit.folder / AUTHORITY} has expired. {renew} {clock}"
+    if error.verify_code == _EXPIRED:
+        return f"its certificate has expired. The organiser runs `fedaim renew`, and starts the server again. {clock}"
+    return (
+        f"its certificate does not match {kit.folder / AUTHORITY} ({error.verify_message}). "
+        "Get this server's current kit, and exempt the address from any proxy that inspects TLS."
+    )
 
 
 def check_key(kit: Kit, about: dict[str, Any]) -> None:

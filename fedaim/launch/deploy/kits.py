@@ -17,15 +17,18 @@ from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 from fedaim.errors import FedaimError
 from fedaim.federation.protocol import VERSION, fingerprint
 from fedaim.launch.deploy.certificates import read_certificate
+from fedaim.machine.terminal import log
 from fedaim.settings.file import check_settings
 from fedaim.settings.member import Member
 from fedaim.settings.schema import Agreement
 from fedaim.settings.stored import with_earlier_values
-from fedaim.storage.files import write_atomically
+from fedaim.storage.files import as_json
 from fedaim.storage.formats import KIT
+from fedaim.storage.private import is_open_to_others
 
 DEFAULT_PORT = 9443
 MANIFEST, AUTHORITY, CERTIFICATE, PRIVATE_KEY = "kit.json", "ca.pem", "server.pem", "private.key"
+UNDO = ".undo.json"  # beside the kits, while they are being changed
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,8 @@ class Kit:
 
 def open_kit(folder: Path, for_server: bool) -> Kit:
     path = folder / MANIFEST
+    if for_server and (folder.absolute().parent / UNDO).exists():
+        raise FedaimError(f"{folder}: a change to the kits is under way, or was cut short. Give that command again.")
     stored = KIT.read(path)
     # No default ever fills a gap: a site does only what its kit says.
     settings = with_earlier_values(Agreement, stored.get("agreement", {}), str(path))
@@ -118,14 +123,25 @@ def about_this_party(kit: Kit) -> dict[str, str]:
     }
 
 
-def write_kit(kit: Kit, files: Mapping[str, bytes]) -> None:
+def exposure(key: Path) -> str | None:
+    """What is wrong with a private key that the machine's other users can read."""
+    if key.exists() and is_open_to_others(key):
+        return f"{key}: others can read it. Set its mode to 600 with chmod, and replace the key if they may have."
+    return None
+
+
+def warn_if_exposed(key: Path) -> None:
+    if warning := exposure(key):
+        log.warning("%s", warning)
+
+
+def kit_files(kit: Kit, files: Mapping[str, bytes]) -> dict[Path, bytes]:
     """`files` first, then the files that the settings name, and last the manifest, which marks the kit as whole."""
-    settings, attached = kit.agreement.model_dump(mode="json"), {}
+    settings, contents = kit.agreement.model_dump(mode="json"), dict(files)
     for key in ("concepts", "weights"):
         if source := getattr(kit.agreement.features, key):
             settings["features"][key] = key + source.suffix
-            attached[key + source.suffix] = source.read_bytes()
-    for name, content in {**files, **attached}.items():
-        write_atomically(kit.folder / name, content, mode=0o600 if name == PRIVATE_KEY else 0o666)
+            contents[key + source.suffix] = source.read_bytes()
     identity = {"site": kit.site} if kit.site else {"sites": kit.sites, "revoked": kit.revoked}
-    KIT.write(kit.folder / MANIFEST, {"address": kit.address, **identity, "agreement": settings})
+    contents[MANIFEST] = as_json(KIT.stamp({"address": kit.address, **identity, "agreement": settings})).encode()
+    return {kit.folder / name: content for name, content in contents.items()}

@@ -7,22 +7,22 @@ from typing import Any
 
 from fedaim.errors import FedaimError, suggest
 from fedaim.launch.deploy import certificates
-from fedaim.launch.deploy.kits import AUTHORITY, PRIVATE_KEY, Kit, key_id, write_kit
-from fedaim.launch.deploy.provisioning import open_server_kit
+from fedaim.launch.deploy.changing import Files, changing
+from fedaim.launch.deploy.kits import AUTHORITY, PRIVATE_KEY, Kit, key_id, kit_files
+from fedaim.launch.deploy.provisioning import changing_kits
 from fedaim.settings.file import check_settings, with_overrides
 from fedaim.settings.schema import Agreement
-from fedaim.storage.files import write_atomically
 
 PUBLIC_KEY = "public.pem"
 
 
 def make_own_key(folder: Path) -> str:
     """For a site. Returns the key's id, by which the organiser can confirm that it got this key."""
-    if (folder / PRIVATE_KEY).exists():
-        raise FedaimError(f"{folder / PRIVATE_KEY}: exists already, and would be lost. Choose another --out.")
-    private_key, public_key = certificates.site_keys()
-    write_atomically(folder / PUBLIC_KEY, public_key)
-    write_atomically(folder / PRIVATE_KEY, private_key, mode=0o600)
+    with changing(folder) as files:
+        if (folder / PRIVATE_KEY).exists():
+            raise FedaimError(f"{folder / PRIVATE_KEY}: exists already, and would be lost. Choose another --out.")
+        private_key, public_key = certificates.site_keys()
+        files |= {folder / PUBLIC_KEY: public_key, folder / PRIVATE_KEY: private_key}
     return key_id(public_key)
 
 
@@ -38,30 +38,31 @@ def next_agreement(kit: Kit, overrides: Mapping[str, Any] | None = None, newcome
 
 def amend(kits: Path, overrides: Mapping[str, Any]) -> tuple[Agreement, Agreement]:
     """Returns the terms before and after."""
-    kit = open_server_kit(kits)
-    amended = _with_terms(kit, next_agreement(kit, overrides), set(kit.sites))
-    write_kit(amended, {})
+    with changing_kits(kits) as (kit, files):
+        amended = _with_terms(kit, next_agreement(kit, overrides), set(kit.sites))
+        files |= kit_files(amended, {})
     return kit.agreement, amended.agreement
 
 
 def invite(kits: Path, client: Mapping[str, Any], public_key: Path | None, overrides: Mapping[str, Any]) -> Kit:
-    kit = open_server_kit(kits)
-    peers = (member for member in kit.agreement.clients if member.task == client["task"].strip().lower())
-    like_its_peers = next(({"decoder": peer.decoder} for peer in peers), {})
-    agreement = next_agreement(kit, overrides, {**like_its_peers, **client})
-    name = agreement.clients[-1].name
-    return _give_key(kits, _with_terms(kit, agreement, {*kit.sites, name}), name, public_key)
+    with changing_kits(kits) as (kit, files):
+        peers = (member for member in kit.agreement.clients if member.task == client["task"].strip().lower())
+        like_its_peers = next(({"decoder": peer.decoder} for peer in peers), {})
+        agreement = next_agreement(kit, overrides, {**like_its_peers, **client})
+        name = agreement.clients[-1].name
+        return _give_key(_with_terms(kit, agreement, {*kit.sites, name}), name, public_key, files)
 
 
 def replace_key(kits: Path, name: str, public_key: Path | None) -> Kit:
-    kit = open_server_kit(kits)
-    return _give_key(kits, _without_key(kit, name), name, public_key)
+    with changing_kits(kits) as (kit, files):
+        return _give_key(_without_key(kit, name), name, public_key, files)
 
 
 def revoke(kits: Path, name: str) -> Kit:
     """The site stays in the terms of a run that is under way, so that the others go on as they are."""
-    kit = _without_key(open_server_kit(kits), name)
-    write_kit(kit, {})
+    with changing_kits(kits) as (kit, files):
+        kit = _without_key(kit, name)
+        files |= kit_files(kit, {})
     return kit
 
 
@@ -72,22 +73,31 @@ def _without_key(kit: Kit, name: str) -> Kit:
     return replace(kit, sites=sites, revoked=kit.revoked | {key_id(kit.sites[name].encode()): name})
 
 
-def _give_key(kits: Path, server: Kit, name: str, own_key: Path | None) -> Kit:
-    """Writes the site's kit and then the server's, which it returns."""
-    files = {AUTHORITY: (server.folder / AUTHORITY).read_bytes()}
+def _give_key(server: Kit, name: str, own_key: Path | None, files: Files) -> Kit:
+    """Adds the site's kit to `files`, and then the server's, which it returns."""
+    site = Kit(server.folder.parent / "sites" / name, server.address, server.agreement, name, {})
+    private_key = None
     if own_key:
         public_key = certificates.read_public_key(own_key)
         if key_id(public_key) in server.revoked or public_key.decode() in server.sites.values():
             raise FedaimError(f"{own_key}: is in use, or was withdrawn. Ask for a new one from `fedaim keygen`.")
     else:
-        files[PRIVATE_KEY], public_key = certificates.site_keys()
-    site = Kit(kits / "sites" / name, server.address, server.agreement, name, {})
-    write_kit(site, files)
-    if own_key:
-        (site.folder / PRIVATE_KEY).unlink(missing_ok=True)  # the withdrawn one
+        private_key, public_key = certificates.site_keys()
+    path = site.folder / PRIVATE_KEY
+    if not path.exists() or (held := _id_of_key_in(site)) in server.revoked:
+        files[path] = private_key
+    elif held != key_id(public_key):
+        raise FedaimError(f"{path}: is not a key that was withdrawn, and would be lost. Move it away.")
     server = replace(server, sites=server.sites | {name: public_key.decode()})
-    write_kit(server, {})
+    files |= kit_files(site, {AUTHORITY: (server.folder / AUTHORITY).read_bytes()}) | kit_files(server, {})
     return server
+
+
+def _id_of_key_in(site: Kit) -> str | None:
+    try:
+        return key_id(certificates.public_bytes(site.private_key()))
+    except FedaimError:
+        return None
 
 
 def _with_terms(kit: Kit, agreement: Agreement, names: set[str]) -> Kit:

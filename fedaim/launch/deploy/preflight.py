@@ -14,7 +14,7 @@ from fedaim.data.dataset import load_dataset
 from fedaim.data.samples import Dataset
 from fedaim.errors import FedaimError
 from fedaim.launch.deploy import contact
-from fedaim.launch.deploy.kits import PRIVATE_KEY, Kit
+from fedaim.launch.deploy.kits import PRIVATE_KEY, Kit, exposure
 from fedaim.launch.deploy.site_file import load_site
 from fedaim.launch.flower.route import route_to
 from fedaim.machine.caches import cache_folder
@@ -61,9 +61,8 @@ def preflight(kit: Kit, site_file: Path, out: Path) -> list[tuple[str, str, str]
 
 def _check_private_key(kit: Kit) -> None:
     kit.private_key()
-    path = kit.folder / PRIVATE_KEY
-    if os.name == "posix" and path.stat().st_mode & 0o077:
-        raise FedaimError(f"{path}: others can read it. Set its mode to 600 with chmod.")
+    if fault := exposure(kit.folder / PRIVATE_KEY):
+        raise FedaimError(fault)
 
 
 def _describe(dataset: Dataset) -> str:

@@ -21,7 +21,7 @@ from fedaim.eval.results import ClientResult
 from fedaim.federation import protocol
 from fedaim.launch.compare import check_comparable
 from fedaim.launch.deploy import consent, contact
-from fedaim.launch.deploy.kits import Kit
+from fedaim.launch.deploy.kits import PRIVATE_KEY, Kit, warn_if_exposed
 from fedaim.launch.deploy.site_file import load_site
 from fedaim.launch.embedded import identity, log_notes, train_federated
 from fedaim.launch.flower.supernode import BUSY_INTERVAL, SuperNode
@@ -41,6 +41,7 @@ def take_part(
     issued: Kit, site_file: Path, out: Path, compare: bool, old: Path | None = None, accept: str | None = None
 ) -> tuple[ClientResult, list[Comparison]]:
     folder = RunFolder(out)
+    warn_if_exposed(issued.folder / PRIVATE_KEY)
     kit = _on_agreed_terms(issued, folder, old, accept)
     agreement, member, settings = load_site(kit, site_file)
     origin = find_origin(folder, old, "site", agreement, [member.name])

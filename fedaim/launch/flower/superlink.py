@@ -14,7 +14,7 @@ from flwr.superlink.main import create_app
 
 from fedaim.errors import FedaimError
 from fedaim.launch.deploy.about import About
-from fedaim.launch.deploy.kits import CERTIFICATE, PRIVATE_KEY, Kit
+from fedaim.launch.deploy.kits import CERTIFICATE, PRIVATE_KEY, Kit, warn_if_exposed
 from fedaim.launch.flower.gate import Gate
 from fedaim.launch.flower.link_grid import LinkGrid
 
@@ -22,6 +22,7 @@ from fedaim.launch.flower.link_grid import LinkGrid
 @contextmanager
 def superlink(kit: Kit, host: str, port: int) -> Iterator[tuple[LinkGrid, dict[str, int]]]:
     """Yields the Grid and each site's node. The SuperLink keeps nothing on disk; the round checkpoint is enough."""
+    warn_if_exposed(kit.folder / PRIVATE_KEY)
     os.environ.pop("FLWR_DATABASE", None)
     app = create_app()
     app.state.enable_supernode_auth = True
