@@ -15,6 +15,7 @@ from PIL.Image import Image
 
 from fedaim.data.containers.stored import Stored
 from fedaim.data.images.checks import load_checked, map_ahead, stored_order
+from fedaim.data.images.decoding import Wanted
 from fedaim.data.images.pictures import Source, frames_in
 from fedaim.data.samples import Dataset
 from fedaim.features.frames import padded
@@ -107,7 +108,9 @@ class FeatureCache(FeatureStore):
         )
 
         def store(batch: dict[str, Stored]) -> None:
-            samples = [load_checked(at, key.partition("-")[0], self.extractor.frames) for key, at in batch.items()]
+            samples = [
+                load_checked(at, key.partition("-")[0], Wanted(self.extractor.frames)) for key, at in batch.items()
+            ]
             for key, array in zip(batch, self._of_frames(samples), strict=True):
                 self.put(key, array)
 

@@ -13,6 +13,7 @@ from PIL.Image import Image
 from torch import Tensor
 
 from fedaim.data.containers.stored import Stored
+from fedaim.data.images.checks import warnings_for
 from fedaim.data.images.pictures import Picture, Source, as_source, frames_in
 from fedaim.data.limits import MAX_TEXT_LENGTH
 from fedaim.data.samples import Sample
@@ -22,7 +23,7 @@ from fedaim.features.joined import open_cache
 from fedaim.features.model_folders import FROZEN, models_from
 from fedaim.machine.devices import autocast, pick_device
 from fedaim.machine.terminal import in_batches, log
-from fedaim.models.folder import own_files, read_model
+from fedaim.models.folder import own_files, read_model, read_view
 from fedaim.settings.base import Task
 
 
@@ -35,6 +36,7 @@ class Model:
             model, features, trained_on = read_model(self._folder, decoder)
             self._model, self._backbone = model.to(self._device), open_backbone(features)
         self._cache = open_cache(self._backbone, model.own_extractor())
+        self._view = read_view(self._folder)
         if self._backbone.key != trained_on:
             log.warning("%s: was trained on the backbone %s, not %s.", folder, trained_on, self._backbone.key)
 
@@ -78,9 +80,14 @@ class Model:
             raise FedaimError("Give a list of images, even if there is only one.")
         if isinstance(images, np.ndarray) and images.ndim == 3 and images.shape[2] <= 4:
             raise FedaimError(f"The array has the shape {images.shape}, which is one image. Put it in a list.")
+        remarks: list[tuple[str, set[str]]] = []
         for batch in in_batches(images, self._backbone.batch_size, doing):
-            sources = list(map(as_source, batch))
-            yield sources, torch.from_numpy(self._cache.extract(sources)).to(self._device)
+            sources = [as_source(image, self._view) for image in batch]
+            features = torch.from_numpy(self._cache.extract(sources)).to(self._device)
+            remarks += [(source.name, source.remarks) for source in sources]
+            for warning in warnings_for(remarks) if len(remarks) == len(images) else ():
+                log.warning("%s", warning)
+            yield sources, features
 
 
 @dataclass

@@ -17,6 +17,7 @@ from fedaim.models.seam import LocalModel
 from fedaim.settings.member import Member
 from fedaim.settings.model import FeatureSettings
 from fedaim.settings.stored import with_earlier_values
+from fedaim.settings.view import DEFAULT_VIEW, EARLIER_VIEW, View
 from fedaim.storage.checkpoints import Arrays
 from fedaim.storage.files import write_atomically
 from fedaim.storage.formats import MODEL
@@ -25,7 +26,14 @@ DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
 BESIDE_PLAIN = "fedaim"
 
 
-def save_model(folder: Path, model: LocalModel, member: Member, features: FeatureSettings, backbone_key: str) -> None:
+def save_model(
+    folder: Path,
+    model: LocalModel,
+    member: Member,
+    features: FeatureSettings,
+    backbone_key: str,
+    view: View = DEFAULT_VIEW,
+) -> None:
     weights = save(model.weights())
     write_atomically(folder / WEIGHTS, weights)
     MODEL.write(
@@ -33,6 +41,7 @@ def save_model(folder: Path, model: LocalModel, member: Member, features: Featur
         {
             "features": features.model_dump(mode="json", exclude={"concepts", "phrases", "detector", "text_encoder"}),
             "backbone_key": backbone_key,
+            "view": view.model_dump(mode="json"),
             "weights_sha256": hashlib.sha256(weights).hexdigest(),
             "task": member.task,
             "decoder": member.decoder,
@@ -66,6 +75,17 @@ def read_model(folder: Path, decoder: str | None = None) -> tuple[LocalModel, Fe
     except (ValidationError, KeyError, TypeError, RuntimeError):
         raise FedaimError(
             f"{folder}: model.json is damaged or belongs to other weights. Copy the whole folder again."
+        ) from None
+
+
+def read_view(folder: Path) -> View:
+    """How the model saw its training images. Releases 0.1 and 0.2 had one way, and stored none."""
+    stored = MODEL.read(folder / DESCRIPTION)
+    try:
+        return View.model_validate(stored["view"]) if "view" in stored else EARLIER_VIEW
+    except ValidationError:
+        raise FedaimError(
+            f"{folder}: model.json has a `view` that this fedaim does not know. If a newer one wrote it, upgrade."
         ) from None
 
 

@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field, field_validator
 
 from fedaim.settings.base import AnyCase, Earlier, Files, Location, Settings, Task
+from fedaim.settings.view import Bands, View, Window
 
 
 def _check_header(value: object) -> object:
@@ -60,6 +61,13 @@ class DataSettings(Settings):
     train_limit: int | None = Field(default=None, ge=1)
     shard: str | None = None
     also: Annotated[OtherTask | None, Earlier(None)] = None
+    window: Annotated[Window, Earlier(None)] = None
+    bands: Annotated[Bands, Earlier(None)] = None
+    join_lines: Annotated[bool | None, Earlier(None)] = None  # of a text file for each image; None if they look wrapped
+
+    @property
+    def view(self) -> View:
+        return View(window=self.window, bands=self.bands)
 
     @field_validator("encoding")
     @classmethod

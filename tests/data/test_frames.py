@@ -141,7 +141,7 @@ def test_each_fault_is_named_and_skipped(tmp_path):
     (cut := write_series(images / "damaged", array, steps)[5]).write_bytes(cut.read_bytes()[:-50])
     write_series(images / "mixed", array, steps)
     write_scan(images / "mixed/other.dcm", array[0], SeriesInstanceUID="1.2.8")
-    write_files(images / "pictures", {"a.png": png(1), "b.png": png(2)})
+    write_files(images / "pictures", {"a.png": png(1), "b.png": png(2), "c.png": png(3), "d.dcm": b""})
     write_video(images / "empty.mkv", [])
     (cut := write_video(images / "cut.mp4", range(200))).write_bytes(cut.read_bytes()[:-600])
     (cut := write_nifti(images / "cut.nii", array, steps)).write_bytes(cut.read_bytes()[:-50])
@@ -151,7 +151,7 @@ def test_each_fault_is_named_and_skipped(tmp_path):
         "gap": "missing slices: its gaps run from 3 to 6 mm",
         "damaged": "has IM",
         "mixed": "holds 2 DICOM series",
-        "pictures": "list other images in order",
+        "pictures": "only slices or only pictures",
         "empty.mkv": "is a video",
         "cut.mp4": "cut short",
         "cut.nii": "cut short",

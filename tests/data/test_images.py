@@ -41,7 +41,7 @@ def test_colours_whatever_the_mode_and_name(tmp_path, image, file_format, colour
 @pytest.mark.parametrize("bits", [16, 12])
 def test_deep_greyscale_does_not_come_out_white(tmp_path, file_format, bits):
     grey = np.full((8, 8), 2 ** (bits - 1), dtype=np.uint16)
-    grey[0, 0] = 2**bits - 1
+    grey[0, :2] = 0, 2**bits - 1
     Image.fromarray(grey).save(tmp_path / "scan", file_format)
     assert centre(tmp_path / "scan") == (128, 128, 128)
 

@@ -4,35 +4,36 @@ Tags hold patients' details, and pydicom quotes tags in its errors, warnings and
 """
 
 import logging
-import struct
+import re
 import warnings
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import IO, Any
 
 import numpy as np
 from PIL import Image
 
-from fedaim.data.images.decoding import BURNED_IN_TEXT, Refused, turn_for
+from fedaim.data.images.decoding import BURNED_IN_TEXT, VIEWED, Refused, turn_for
+from fedaim.data.images.values import Curve, Measured, to_pixels
 from fedaim.data.limits import ALWAYS_UNPACKED_BYTES, MAX_IMAGE_BYTES, MAX_PIXELS
 from fedaim.errors import FedaimError
+from fedaim.settings.view import View
 
 HEAD_LENGTH = 132
 BAD_PIXELS = "is DICOM whose pixels are damaged, cut short or not as its header describes them"
 _EXTRA = "needs an extra: pip install 'fedaim[dicom]'"
 _PIXEL_TAGS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
+_PADDING_ENDS = ("Value", "RangeLimit")
 _GREY = ("MONOCHROME1", "MONOCHROME2")
 _COLOUR = ("RGB", "YBR_FULL", "YBR_FULL_422", "YBR_ICT", "YBR_RCT", "PALETTE COLOR")
-_STRIP_PIXELS = 2_000_000
-_FIRST_TAGS = {
-    struct.pack(f"{order}HH", group, element) for order in "<>" for group in (2, 8) for element in (0, 1, 5, 8, 22)
-}
+_FIRST_TAG = re.compile(rb"(?s)[\x02\x08]\0.\0(?:[A-Z]{2}|..\0\0|\xff{4})|\0[\x02\x08]\0.[A-Z]{2}")
 
 
 def is_dicom(head: bytes) -> bool:
-    """By its mark or, as old scanners write none, by a first tag from the start of group 2 or 8."""
-    return head[128:132] == b"DICM" or head[:4] in _FIRST_TAGS
+    """By its mark or, as old scanners write none, by a first tag from group 2 or 8 and a likely type or length."""
+    return head[128:132] == b"DICM" or _FIRST_TAG.match(head) is not None
 
 
 @contextmanager
@@ -75,7 +76,7 @@ def remarks_on(scan: Any) -> list[str]:
     return [BURNED_IN_TEXT] if str(scan.get("BurnedInAnnotation")).strip().upper() == "YES" else []
 
 
-def render(file: IO[bytes]) -> tuple[Image.Image, list[str]]:
+def render(file: IO[bytes], view: View) -> tuple[Image.Image, list[str]]:
     """The first frame in 8 bits, and remarks on it."""
     scan = read_header(file, with_pixels=True)
     from pydicom.pixels import pixel_array
@@ -84,9 +85,10 @@ def render(file: IO[bytes]) -> tuple[Image.Image, list[str]]:
         with blaming(BAD_PIXELS):
             frame = pixel_array(scan, index=0)
         with blaming("is DICOM whose rescaling, window or palette is damaged"):
-            is_grey = scan.PhotometricInterpretation in _GREY
-            pixels = shown(frame, scan, 0, lambda strip: measured(strip, scan, 0)) if is_grey else _colour(frame, scan)
-            return Image.fromarray(pixels), remarks_on(scan)
+            if scan.PhotometricInterpretation not in _GREY:
+                return Image.fromarray(_colour(frame, scan)), remarks_on(scan)
+            pixels, remarks = shown(Measured(frame, lambda strip: measured(strip, scan, 0, view)), scan, 0, view)
+            return Image.fromarray(pixels), remarks_on(scan) + remarks
 
 
 def _check_deflated_size(file: IO[bytes]) -> None:
@@ -142,52 +144,62 @@ def _colour(frame: np.ndarray, scan: Any) -> np.ndarray:
     return (frame >> (bits - 8) if bits > 8 else frame).astype(np.uint8)
 
 
-def measured(stored: np.ndarray, scan: Any, index: int) -> np.ndarray:
-    """A frame's stored values in physical units, or its colours in 8 bits."""
+def measured(stored: np.ndarray, scan: Any, index: int, view: View) -> np.ndarray:
+    """A frame's stored values in physical units with NaN for padding, or its colours in 8 bits."""
     from pydicom.pixels import apply_modality_lut
 
     if scan.PhotometricInterpretation not in _GREY:
         return _colour(stored, scan)
     rescaling = group(scan, "PixelValueTransformationSequence", index)
     if rescaling.get("ModalityLUTSequence"):
-        return apply_modality_lut(stored.astype(np.int64), scan).astype(np.float64)
-    slope, intercept = first(rescaling, "RescaleSlope") or 1, first(rescaling, "RescaleIntercept") or 0
-    if stored.dtype == np.uint8 and scan.get("BitsStored") == 8 and (slope, intercept) == (1, 0):
-        return stored
-    return np.nan_to_num(stored.astype(np.float64), posinf=0, neginf=0) * slope + intercept
+        values = apply_modality_lut(stored.astype(np.int64), scan).astype(np.float64)
+    else:
+        values = stored.astype(np.float64)
+        values = np.nan_to_num(values, posinf=0, neginf=0) if view.is_earlier else values
+        values = values * (first(rescaling, "RescaleSlope") or 1) + (first(rescaling, "RescaleIntercept") or 0)
+    if (padding := _padding(scan)) and not view.is_earlier:
+        # Writers mix up whether these tags are signed, so they are read in the pixels' own type.
+        ends = np.array(padding, np.int64 if stored.dtype.kind in "iu" else float).astype(stored.dtype)
+        values[(stored >= ends.min()) & (stored <= ends.max())] = np.nan
+    return values
 
 
-def shown(
-    frame: np.ndarray, scan: Any, index: int, measure: Callable[[np.ndarray], np.ndarray] = np.asarray
-) -> np.ndarray:
-    """Physical units > the file's first window or table. With neither, darkest to brightest."""
+def _padding(scan: Any) -> list[float]:
+    """A stored value, or the ends of a range of them."""
+    found = [scan.get(f"{kind}PixelPadding{end}") for kind in ("", "Float", "DoubleFloat") for end in _PADDING_ENDS]
+    order: Any = "little" if scan.original_encoding[1] is not False else "big"
+    return [int.from_bytes(end, order) if type(end) is bytes else end for end in found if end not in (None, b"")]
+
+
+def shown(values: Measured, scan: Any, index: int, view: View) -> tuple[np.ndarray, list[str]]:
+    """Grey values in 8 bits, and remarks."""
+    rescaling = group(scan, "PixelValueTransformationSequence", index)
+    is_rescaled = (first(rescaling, "RescaleSlope") or 1) != 1 or first(rescaling, "RescaleIntercept")
+    is_plain = (scan.BitsAllocated, scan.get("BitsStored"), scan.get("PixelRepresentation") or 0) == (8, 8, 0)
+    described = replace(
+        values,
+        own=_own_window(scan, index),
+        is_picture=is_plain and not (is_rescaled or rescaling.get("ModalityLUTSequence")),
+        is_inverse=scan.PhotometricInterpretation == "MONOCHROME1" or scan.get("PresentationLUTShape") == "INVERSE",
+    )
+    pixels, remarks = to_pixels(described, view)
+    return pixels, remarks + [VIEWED] * bool(_padding(scan) or "BitsStored" not in scan)  # or it holds floats
+
+
+def _own_window(scan: Any, index: int) -> Curve | None:
+    """The file's first table or window."""
     from pydicom.pixels import apply_voi
 
     view = group(scan, "FrameVOILUTSequence", index)
     tables, centre, width = view.get("VOILUTSequence"), first(view, "WindowCenter"), first(view, "WindowWidth")
-
-    def physical(strip: np.ndarray) -> np.ndarray:
-        return measure(strip).astype(np.float64, copy=False)
-
-    strips = np.array_split(frame, min(len(frame), -(-frame.size // _STRIP_PIXELS)))
     if tables and tables[0].get("LUTData") is not None:
         entries, start, bits = tables[0].LUTDescriptor
-        view.file_meta = scan.file_meta
+        view.file_meta, last = scan.file_meta, start + (entries or 2**16) - 1
         # pydicom keeps a table's indices in the type of its entries, where those past the end would wrap around.
-        inside = (physical(strip).round().clip(start, start + (entries or 2**16) - 1) for strip in strips)
-        shares = (apply_voi(values.astype(np.int64), view) / (2**bits - 1) for values in inside)
-    elif centre is not None and width is not None and width > 0:
-        function = str(view.get("VOILUTFunction") or "LINEAR").upper()
-        shares = (_windowed(physical(strip), centre, width, function) for strip in strips)
-    else:
-        ends = [0.0, 255.0]  # plain 8-bit pixels are meant to be shown as they are
-        if measure(frame[:1]).dtype != np.uint8:
-            ends = [end for values in map(physical, strips) for end in (values.min(), values.max())]
-        low, span = min(ends), max(ends) - min(ends) or 1
-        shares = ((physical(strip) - low) / span for strip in strips)
-    pixels = np.concatenate([(255 * share.clip(0, 1)).round().astype(np.uint8) for share in shares])
-    is_inverse = scan.PhotometricInterpretation == "MONOCHROME1" or scan.get("PresentationLUTShape") == "INVERSE"
-    return 255 - pixels if is_inverse else pixels
+        return lambda values: apply_voi(values.round().clip(start, last).astype(np.int64), view) / (2**bits - 1)
+    if centre is not None and width is not None and width > 0:
+        return lambda values: _windowed(values, centre, width, str(view.get("VOILUTFunction") or "LINEAR").upper())
+    return None
 
 
 def _windowed(values: np.ndarray, centre: float, width: float, function: str) -> np.ndarray:

@@ -3,18 +3,21 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from statistics import median_low
 from typing import IO, Any
 
 import numpy as np
 from PIL import Image
 
 from fedaim.data.images import dicom
-from fedaim.data.images.decoding import FIRST_VOLUME, Frames, Refused, Wanted
+from fedaim.data.images.decoding import FIRST_VOLUME, REPEATED_SLICE, VIEWED, Frames, Refused, Wanted
+from fedaim.data.images.values import Measured
 from fedaim.data.images.volumes import Volume, check_size, frames_of
 from fedaim.data.limits import MAX_FRAMES
+from fedaim.settings.view import View
 
-SAME_PLACE = 0.01  # mm
-WIDEST_GAP = 1.5  # times the narrowest
+SAME_PLACE, SAME_SLICE = 0.01, 0.1  # mm, or this share of the thickness and of the usual gap
+WIDEST_GAP = 1.5  # times the usual one between slices of that thickness
 _GEOMETRY = "is DICOM whose positions or orientation are damaged"
 
 
@@ -40,9 +43,12 @@ class Slice:
             "FrameTime" not in header
         )
 
-    def values(self) -> np.ndarray:
+    def thickness(self) -> float:
+        return dicom.first(dicom.group(self.header, "PixelMeasuresSequence", self.index), "SliceThickness") or 0
+
+    def values(self, view: View) -> np.ndarray:
         with dicom.blaming(dicom.BAD_PIXELS):
-            return dicom.measured(self.stored(), self.header, self.index)
+            return dicom.measured(self.stored(), self.header, self.index, view)
 
 
 def read_file(file: IO[bytes], header: Any, wanted: Wanted) -> Frames:
@@ -87,22 +93,26 @@ def _slice_in(opened: Callable[[], AbstractContextManager[IO[bytes]]]) -> Slice:
 def _stack(slices: list[Slice], wanted: Wanted) -> Frames:
     header, remarks = slices[0].header, {remark for one in slices for remark in dicom.remarks_on(one.header)}
     check_size(len(slices), header.Rows, header.Columns)
+    view = wanted.view
     with dicom.blaming(_GEOMETRY):
         placed = _by_position(slices)
     if placed:
         ordered, steps = placed
-        remarks |= {FIRST_VOLUME} if len(ordered) < len(slices) else set()
-        volume = Volume((len(ordered), header.Rows, header.Columns), steps, lambda k: ordered[k].values())
+        if len(ordered) < len(slices):
+            remarks |= {FIRST_VOLUME if len(slices) >= 2 * len(ordered) else REPEATED_SLICE, VIEWED}
+        volume = Volume((len(ordered), header.Rows, header.Columns), steps, lambda k: ordered[k].values(view))
         block, count = frames_of(volume, wanted)
     else:
         if len({one.time for one in slices} - {None}) < len(slices):
             raise Refused("is a DICOM series with neither positions nor instance numbers to order it by")
         ordered, count = sorted(slices, key=lambda one: one.time or 0), len(slices)
-        block = np.stack(list(wanted.read(lambda k: ordered[k].values(), count, wanted.of(count)).values()))
+        block = np.stack(list(wanted.read(lambda k: ordered[k].values(view), count, wanted.of(count)).values()))
     middle = ordered[len(ordered) // 2]  # one window for all, so that frames can be compared
     with dicom.blaming("is DICOM whose rescaling, window or palette is damaged"):
-        shown = block if block.ndim == 4 else dicom.shown(np.concatenate(block), middle.header, middle.index)
-    return Frames([Image.fromarray(frame) for frame in shown.reshape(block.shape)], count, sorted(remarks))
+        pixels, more = (
+            dicom.shown(Measured(block), middle.header, middle.index, view) if block.ndim == 3 else (block, [])
+        )
+    return Frames([Image.fromarray(frame) for frame in pixels], count, sorted({*remarks, *more}))
 
 
 def _by_position(slices: list[Slice]) -> tuple[list[Slice], np.ndarray] | None:
@@ -121,12 +131,14 @@ def _by_position(slices: list[Slice]) -> tuple[list[Slice], np.ndarray] | None:
     if not np.isfinite(heights).all():
         raise Refused(_GEOMETRY)
     order = np.argsort(heights)
-    levels = np.split(order, 1 + np.flatnonzero(np.diff(heights[order]) > SAME_PLACE))
+    rises, thicknesses = np.diff(heights[order]), np.array([one.thickness() for one in slices])
+    usual = min(np.percentile(rises, 75), thicknesses.min() or 1) if len(rises) else 0
+    levels = np.split(order, 1 + np.flatnonzero(rises > max(SAME_PLACE, SAME_SLICE * usual)))
     if len(levels) == 1:
         return None
     kept = [min(level, key=lambda k: slices[k].time or 0) for level in levels]
     gaps = np.diff(heights[kept])
-    if gaps.max() > WIDEST_GAP * gaps.min():
+    if _has_missing_slices(gaps, thicknesses[kept]):
         raise Refused(
             f"is a DICOM series with missing slices: its gaps run from {gaps.min():.3g} to {gaps.max():.3g} mm"
         )
@@ -134,3 +146,10 @@ def _by_position(slices: list[Slice]) -> tuple[list[Slice], np.ndarray] | None:
     rows, columns = (1, 1) if spacing is None else spacing
     steps = [(positions[kept[-1]] - positions[kept[0]]) / len(gaps), plane[3:] * rows, plane[:3] * columns]
     return [slices[k] for k in kept], np.array(steps)
+
+
+def _has_missing_slices(gaps: np.ndarray, thicknesses: np.ndarray) -> bool:
+    """A head is often scanned in thin slices below and thick ones above."""
+    below, above = thicknesses[:-1], thicknesses[1:]
+    usual = {one: median_low(gaps[(below == one) & (above == one)].tolist() or [one]) for one in set(thicknesses)}
+    return any(gap > WIDEST_GAP * max(usual[a], usual[b]) for gap, a, b in zip(gaps, below, above, strict=True))

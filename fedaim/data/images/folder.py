@@ -24,7 +24,7 @@ from fedaim.data.images.files import (
 )
 from fedaim.data.images.names import ImageNames, Match, fold_name
 from fedaim.data.images.packed import PackedImages, is_shard
-from fedaim.data.images.several import JOIN, Several, listed_in
+from fedaim.data.images.several import JOIN, Several, frames_among, listed_in, of_folder
 from fedaim.data.split_names import split_in_file_name, split_in_folders
 from fedaim.errors import FedaimError
 
@@ -68,16 +68,16 @@ class ImageFolder:
             return Several(self.root, image, parts=tuple(map(self.stored, parts)))
         if image in self._files or image in self.packed.places or image not in self.series:
             return self.packed.places.get(image) or OnDisk(self.root / image)
-        return Several(self.root, image, parts=tuple(map(self.stored, self.series[image])), is_series=True)
+        return of_folder(self.root, image, list(map(self.stored, self.series[image])))
 
     @cached_property
     def series(self) -> dict[str, list[str]]:
-        """The images that lie directly in each folder."""
+        """The slices or frames that lie directly in each folder."""
         found = defaultdict(list)
         for image in () if self._as_first_release else self.images or self.packed.places:
             if "/" in image:
                 found[image.rpartition("/")[0]].append(image)
-        return dict(found)
+        return {folder: frames_among(images) for folder, images in found.items()}
 
     @cached_property
     def _series_names(self) -> ImageNames:

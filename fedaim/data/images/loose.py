@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fedaim.data.containers.stored import OnDisk, Stored
 from fedaim.data.images import dicom
-from fedaim.data.images.checks import Checked, check_images, warnings_on
+from fedaim.data.images.checks import Checked, check_images
 from fedaim.data.images.files import NOT_UTF8, is_image, is_utf8, list_files, printable
 from fedaim.data.images.loading import UnreadableImage, opened
 from fedaim.data.images.pictures import at_path
@@ -33,8 +33,6 @@ def usable_images(paths: Sequence[Path]) -> dict[Path, Stored]:
         raise FedaimError(f"{paths[0]}: none of the {len(faults):,} images can be used: {listed}.")
     for name, reason in faults.items():
         log.warning("Skipped %s: it %s.", name, reason)
-    for warning in warnings_on(checked):
-        log.warning("%s", warning)
     return {file: at for file, at in files.items() if isinstance(checked.get(str(file)), Checked)}
 
 

@@ -1,26 +1,61 @@
-"""A sample that lies in several files, and how annotations and commands write a list of images."""
+"""A sample that lies in several files or in a part of one, and how annotations and commands write those."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO
 
 from fedaim.data.containers.stored import Stored
-from fedaim.data.images.files import has_image_suffix
+from fedaim.data.images.files import PICTURE_SUFFIXES, has_image_suffix
 
 JOIN = " | "  # between the images of a list, in its name
+_SEGMENT = re.compile(r"(.+)#t=(\d{1,9}(?:\.\d+)?),(\d{1,9}(?:\.\d+)?)")  # as addresses on the web have it
 
 
 @dataclass(frozen=True, slots=True)
 class Several(Stored):
     parts: tuple[Stored, ...] = ()
     is_series: bool = False  # the files of a DICOM series, in no order. Otherwise a list, in order
+    is_folder: bool = False
 
     def open(self, limit: int) -> IO[bytes]:
         raise OSError("it is several files")
 
     def fetched(self) -> Stored:
         return self
+
+
+@dataclass(frozen=True, slots=True)
+class Segment(Several):
+    """Of the one video in `parts`."""
+
+    span: tuple[float, float] = (0, 0)  # in seconds
+
+
+def segment_name(video: str, start: float, end: float) -> str:
+    return f"{video}#t=" + ",".join(f"{time:.3f}".rstrip("0").rstrip(".") for time in (start, end))
+
+
+def apart_from_span(name: str) -> tuple[str, tuple[float, float] | None]:
+    match = _SEGMENT.fullmatch(name) if "#t=" in name else None
+    return (match[1], (float(match[2]), float(match[3]))) if match else (name, None)
+
+
+def frames_among(names: Iterable[str]) -> list[str]:
+    """Of a folder's images, with frame_2 before frame_10. A picture beside a DICOM series is only its thumbnail."""
+    ordered = sorted(names, key=_by_numbers)
+    scans = [name for name in ordered if not name.lower().endswith(PICTURE_SUFFIXES)]
+    return scans if 2 * len(scans) >= len(ordered) else ordered
+
+
+def _by_numbers(name: str) -> tuple[list[str | int], str]:
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", name.casefold()))], name
+
+
+def of_folder(path: Path, member: str, parts: Sequence[Stored]) -> Several:
+    are_pictures = len(parts) > 1 and all(part.label.name.lower().endswith(PICTURE_SUFFIXES) for part in parts)
+    return Several(path, member, parts=tuple(parts), is_series=not are_pictures, is_folder=True)
 
 
 def listed_in(written: str, exists: Callable[[str], bool]) -> list[str]:

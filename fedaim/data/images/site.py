@@ -5,14 +5,16 @@ from itertools import chain
 from pathlib import Path
 
 from fedaim.data.images.checks import Checked, check_images
-from fedaim.data.images.decoding import NEWLY_READABLE
+from fedaim.data.images.decoding import NEWLY_READABLE, VIEWED
 from fedaim.data.images.folder import ImageFolder
 from fedaim.data.images.several import JOIN
 from fedaim.data.samples import Sample
+from fedaim.settings.view import DEFAULT_VIEW, EARLIER_VIEW, View
 
 
 class SiteImages:
-    def __init__(self, folder: ImageFolder, as_first_release: bool) -> None:
+    def __init__(self, folder: ImageFolder, as_first_release: bool, view: View = DEFAULT_VIEW) -> None:
+        self.view = EARLIER_VIEW if as_first_release else view
         self._folder, self._as_first_release = folder, as_first_release
         self.found: dict[str, str] = {}  # an image as written > its name in the folder
         self.missing: dict[str, str] = {}  # > why it has none
@@ -38,7 +40,7 @@ class SiteImages:
         """No image is checked twice."""
         new = [image for image in dict.fromkeys(sample.image for sample in samples) if image not in self.checked]
         stored = {image: self._folder.stored(image) for image in new if image not in self.missing}
-        results = check_images(stored, self._folder.root) if stored else {}
+        results = check_images(stored, self._folder.root, self.view) if stored else {}
         for image in new:
             result = results.get(image) or self.missing[image]
             if self._as_first_release and isinstance(result, Checked) and NEWLY_READABLE in result.remarks:
@@ -50,6 +52,10 @@ class SiteImages:
 
     def digests(self) -> dict[str, str]:
         return {image: result.digest for image, result in self.checked.items() if isinstance(result, Checked)}
+
+    def viewed(self) -> set[str]:
+        """Those whose pixels depend on the view."""
+        return {image for image, one in self.checked.items() if isinstance(one, Checked) and VIEWED in one.remarks}
 
     def faults(self) -> dict[str, str]:
         return {image: result for image, result in self.checked.items() if isinstance(result, str)}

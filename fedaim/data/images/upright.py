@@ -4,6 +4,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from fedaim.data.images.decoding import LARGE_PIXELS
+from fedaim.data.images.values import white_for
 
 _TURNS = {  # by EXIF's orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -18,10 +19,10 @@ _STRIP_PIXELS = 2_000_000
 _MOST_REDUCTION = 128  # a strip has at least as many rows as are reduced to one
 
 
-def upright_rgb(image: Image.Image, at_least: int | None = None) -> Image.Image:
+def upright_rgb(image: Image.Image, at_least: int | None = None, orientation: int | None = None) -> Image.Image:
     """Strip by strip, so that a large image is in memory once. No metadata comes along."""
     image.load()  # a TIFF file is turned as it loads
-    orientation = _orientation(image)
+    orientation = orientation if orientation in _TURNS else orientation_of(image)
     width, height = image.size[::-1] if orientation > 4 else image.size
     factor = max(1, min(width, height) // at_least, int((width * height / LARGE_PIXELS) ** 0.5)) if at_least else 1
     factor = min(factor, _MOST_REDUCTION)
@@ -36,10 +37,8 @@ def upright_rgb(image: Image.Image, at_least: int | None = None) -> Image.Image:
         return part.transpose(_TURNS[orientation]) if orientation > 1 else part
 
     white = None
-    if image.mode.startswith(("I", "F")):
-        # Pillow would clip these at 255. Scanners often fill only 10 or 12 of the 16 bits.
-        brightest = max(float(_grey(strip(top)).max()) for top in tops)
-        white = next((2**bits - 1 for bits in (1, 8, 10, 12, 14, 16) if brightest < 2**bits), brightest)
+    if image.mode.startswith(("I", "F")):  # only in the earlier view, which scales them by their bit depth
+        white = white_for(max(float(_grey(strip(top)).max()) for top in tops))
     result = Image.new("RGB", (-(-width // factor), -(-height // factor)))
     for top in tops:
         part = strip(top)
@@ -55,7 +54,7 @@ def _grey(image: Image.Image) -> np.ndarray:
     return np.nan_to_num(np.asarray(image, dtype=np.float32)).clip(min=0)
 
 
-def _orientation(image: Image.Image) -> int:
+def orientation_of(image: Image.Image) -> int:
     try:
         orientation = image.getexif().get(ExifTags.Base.Orientation)
         return int(orientation) if orientation in _TURNS else 1

@@ -9,8 +9,9 @@ from itertools import permutations
 
 import numpy as np
 
+from fedaim.data.containers.stored import most_unpacked
 from fedaim.data.images.decoding import LARGE_PIXELS, Refused, Wanted
-from fedaim.data.limits import MAX_VOXELS
+from fedaim.data.limits import ALWAYS_UNPACKED_BYTES, MAX_EXPANSION, MAX_VOXELS
 
 THICKER = 1.2  # spacings that differ by less count as equal
 # By the axis that frames follow: the axes of their rows and columns, as a radiologist views them.
@@ -29,6 +30,14 @@ def check_size(frames: int, rows: int, columns: int) -> None:
         raise Refused(f"has over {MAX_VOXELS // 10**9} billion voxels")
     if rows * columns > LARGE_PIXELS:
         raise Refused(f"has frames of over {LARGE_PIXELS // 10**6} million pixels")
+
+
+def check_unpacked(size: int, unpacked: int) -> None:
+    if unpacked > most_unpacked(size):
+        raise Refused(
+            f"unpacks to over {ALWAYS_UNPACKED_BYTES // 10**6} MB and over {MAX_EXPANSION} times its size. "
+            "If you trust it, store it without compression"
+        )
 
 
 def frames_of(volume: Volume, wanted: Wanted) -> tuple[np.ndarray, int]:
