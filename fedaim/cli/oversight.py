@@ -114,9 +114,10 @@ def audit(
     if as_json:
         print_json(audit_json(found))
     else:
+        scope = "this run" if found.ancestors else "all"
         for name, sent in found.sites.items():
             if sent.bytes is not None:
-                say(f"{name} sent {sent.messages:,} messages, {decimal(sent.bytes)} in all.")
+                say(f"{name} sent {sent.messages:,} messages, {decimal(sent.bytes)} in {scope}.")
     if out or not as_json:
         page = out or folder / (f"audit-{site}.html" if site else "audit.html")
         write_atomically(page, audit_page(found))

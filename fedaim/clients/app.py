@@ -17,6 +17,7 @@ from fedaim.federation import protocol
 from fedaim.federation.protocol import ARRAYS, BAD_WEIGHTS, CONFIG, DISAGREES, FAILED, NUMBERS, REASONS, Refusal, Reply
 from fedaim.machine.terminal import log
 from fedaim.storage.checkpoints import Arrays
+from fedaim.storage.lineage import Past
 
 
 def build_client_app(site: Site, on_failure: Callable[[Exception], None]) -> ClientApp:
@@ -72,8 +73,12 @@ def _count(config: ConfigRecord, key: str) -> int:
 
 
 def _progress(config: ConfigRecord) -> Progress:
-    was_member = bool(config["was_member"]) if "was_member" in config else None
-    return Progress(_count(config, "completed"), _count(config, "counted"), was_member)
+    past = None
+    if "was_member" in config:  # a server of release 0.2 says no more than this
+        told = {key: _count(config, f"past_{key}") for key in vars(Past()) if f"past_{key}" in config}
+        updates = told.get("updates", int(bool(config["was_member"])))
+        past = Past(updates, told.get("runs_at_most", 0), bool(told.get("from_file")))
+    return Progress(_count(config, "completed"), _count(config, "counted"), past)
 
 
 def _heed(notice: int) -> Reply:

@@ -17,6 +17,7 @@ from pydantic import BaseModel
 
 from fedaim.errors import FedaimError
 from fedaim.federation.protocol import TRAIN
+from fedaim.storage.files import cannot_write
 from fedaim.storage.formats import AUDIT_LINE, AUDIT_SEAL, NewerFormat
 
 START = "0" * 64
@@ -49,6 +50,10 @@ class Reading:
     goes_on_from: str = START  # what the next line must hold, so that a changed end stays visible
 
     @property
+    def bytes(self) -> int:
+        return sum(part.bytes for e in self.entries for part in (*e.tensors.values(), *e.masking.values()))
+
+    @property
     def rounds_sent(self) -> set[int]:
         """Those whose update left the site."""
         return {e.round for e in self.entries if e.type == TRAIN and e.error is None and e.round is not None}
@@ -77,7 +82,7 @@ class AuditLog:
                 file.flush()
                 os.fsync(file.fileno())
         except OSError as error:
-            raise FedaimError(f"{self.path}: cannot be written ({error.strerror}). Free some space.") from None
+            raise cannot_write(self.path, error) from None
         AUDIT_SEAL.write(self._seal_path, {"seal": (last := _hash_after(previous, line))})
         self._last = last
 

@@ -6,8 +6,10 @@ from fedaim.clients.audit import AuditLog
 from fedaim.errors import FedaimError
 from fedaim.federation.protocol import AHEAD, BEHIND, DISAGREES, Refusal
 from fedaim.machine.terminal import log
+from fedaim.storage.lineage import Past
 from fedaim.storage.origin import SiteOrigin
 from fedaim.storage.run_folder import RunFolder
+from fedaim.storage.site_record import SiteRecord
 
 
 @dataclass(frozen=True)
@@ -16,7 +18,7 @@ class Progress:
 
     completed: int  # rounds
     counted: int  # the last round in which it used this site's update
-    was_member: bool | None  # of the run that it goes on from; None if there is none
+    past: Past | None  # of the runs that it goes on from; None if there are none
 
 
 @dataclass
@@ -25,8 +27,8 @@ class Continuity:
     folder: RunFolder
     audit_log: AuditLog
     origin: SiteOrigin | None
+    record: SiteRecord
     adds_noise: bool
-    note: str | None = None  # for the report
     _has_read_log: bool = False
 
     def check_own_files(self, done: int) -> None:
@@ -59,16 +61,24 @@ class Continuity:
         self._has_read_log = True
 
     def _check_origins(self, server: Progress) -> None:
-        if server.was_member is None and self.origin and self.origin.shared_parts:
+        if server.past is None and self.origin and self.origin.shared_parts:
             raise Refusal(
                 DISAGREES,
                 f"{self.name} goes on from an earlier run, but the server starts from nothing. "
                 "Ask the organiser to give it --from, or start here without.",
             )
-        if not server.was_member or self.origin or self.note:
+        if not (
+            gaps := [gap for gap in self.record.gaps_against(server.past or Past()) if gap not in self.record.gaps]
+        ):
             return
-        fact = f"{self.name} took part in the run that the server goes on from, but was started without --from"
-        if self.adds_noise:
-            raise Refusal(BEHIND, f"{fact}, so its epsilon would be understated. Give --from, with a new --out.")
-        self.note = f"{fact}: its own part of the model starts untrained."
-        log.warning("%s", self.note)
+        if "missing_run" in gaps:
+            how = "its --from names a folder from before that" if self.record.runs else "was started without --from"
+            fact = f"{self.name} took part in a run that the server goes on from, but {how}"
+            if self.adds_noise and self.record.is_spending_known and all(run.noise for run in self.record.runs):
+                raise Refusal(
+                    BEHIND,
+                    f"{fact}, so its epsilon would be understated. Give --from its latest folder, with a new --out.",
+                )
+            log.warning("%s. Its splits and its own part of the model are not those of that run.", fact)
+        self.record.add_gaps(gaps)
+        self.record.save(self.folder.record(self.name))

@@ -14,6 +14,7 @@ import numpy as np
 from fedaim.errors import FedaimError
 from fedaim.settings.schema import PrivacySettings
 from fedaim.storage.checkpoints import Arrays
+from fedaim.storage.site_record import SiteRecord
 
 
 def clip_and_noise(update: Arrays, settings: PrivacySettings) -> Arrays:
@@ -48,15 +49,23 @@ def epsilon(settings: PrivacySettings, rounds: int, earlier: Iterable[Sequence[f
     return float(accountant.get_epsilon(settings.delta))
 
 
-def spending(
-    name: str, settings: PrivacySettings, rounds: int, earlier: Sequence[Sequence[float]]
-) -> tuple[float | None, list[str]]:
-    """Epsilon, if one holds, and what a report says of it."""
+def total_spent(settings: PrivacySettings, rounds: int, record: SiteRecord) -> tuple[float | None, str | None]:
+    """Epsilon over `rounds` updates and the record's earlier runs. Or, where this run adds noise, why none holds."""
     if not settings.noise:
-        return None, []
-    if math.isinf(spent := epsilon(settings, rounds, earlier)):
-        return None, [f"{name} sent updates without noise in an earlier run, so no epsilon holds for its data."]
-    scope = ", earlier runs included" if earlier else ""
+        return None, None
+    if not record.is_spending_known:
+        return None, "What it sent in earlier runs is not fully known"
+    if math.isinf(spent := epsilon(settings, rounds, [(run.noise, run.updates) for run in record.runs])):
+        return None, "It sent updates without noise in an earlier run"
+    return spent, None
+
+
+def spending(name: str, settings: PrivacySettings, rounds: int, record: SiteRecord) -> tuple[float | None, list[str]]:
+    """Epsilon, if one holds, and what a report says of it."""
+    spent, reason = total_spent(settings, rounds, record)
+    if spent is None:
+        return None, [f"For {name}'s data no epsilon holds. {reason}."] if reason else []
+    scope = ", earlier runs included" if record.runs else ""
     return spent, [
         f"{name}'s updates spent epsilon = {spent:.3g} at delta = {settings.delta:g}{scope}. "
         "The protected unit is its whole data set."

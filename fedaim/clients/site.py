@@ -13,6 +13,7 @@ from fedaim.clients.continuity import Continuity
 from fedaim.clients.incoming import check_weights
 from fedaim.clients.overlap import OverlapCheck, can_check_overlaps
 from fedaim.clients.privacy import clip_and_noise, epsilon, spending
+from fedaim.clients.record import open_record, score_warnings, withdrawal_notes
 from fedaim.data.samples import Dataset
 from fedaim.eval.results import ClientResult
 from fedaim.features.batches import Batches
@@ -27,8 +28,8 @@ from fedaim.storage.checkpoints import Arrays, Checkpoint, State
 from fedaim.storage.origin import SiteOrigin
 from fedaim.storage.run_folder import RunFolder
 from fedaim.training.falling_back import may_fall_back
-from fedaim.training.finishing import finish
-from fedaim.training.inheriting import inherit, kept_in_first_round, write_record
+from fedaim.training.finishing import FromRecord, finish
+from fedaim.training.inheriting import inherit, kept_in_first_round
 from fedaim.training.learner import Learner
 from fedaim.training.trainer import Trainer
 
@@ -74,9 +75,10 @@ class Site:
             },
         )
         self._checkpoint.restore()
-        self.continuity = Continuity(member.name, folder, self.audit_log, self._origin, bool(agreement.privacy.noise))
+        self._record = open_record(folder, member.name, dataset, model.description())
+        adds_noise = bool(agreement.privacy.noise)
+        self.continuity = Continuity(member.name, folder, self.audit_log, self._origin, self._record, adds_noise)
         self.continuity.check_own_files(self.done)
-        write_record(self.learner, self._origin, folder.record(member.name))
 
     @property
     def done(self) -> int:
@@ -148,9 +150,10 @@ class Site:
     def finish_at_home(self) -> ClientResult:
         if self.is_finished:
             return ClientResult.load(self.folder.result(self.member.name))
-        earlier = self._origin.spending if self._origin else []
-        spent, notes = spending(self.member.name, self.agreement.privacy, len(self.learner.choice.rounds), earlier)
-        notes += [*self._notes, *filter(None, [self.continuity.note])]
+        name, dataset, record = self.member.name, self.learner.dataset, self._record
+        spent, notes = spending(name, self.agreement.privacy, len(self.learner.choice.rounds), record)
+        notes += [*withdrawal_notes(name, dataset, record), *self._notes]
+        recorded = FromRecord(spent, record.runs, score_warnings(self.folder, name, dataset, record))
         if not self.has_final_average:
             self._final.values["awaited"] = True
             self._checkpoint.save()
@@ -161,7 +164,7 @@ class Site:
         self.learner.final_average = self._final.arrays
         train, has_partners = self.trainer.batches, len(self.agreement.clients) > 1
         train_alone = self.train_alone if may_fall_back(self.agreement, self.member, len(train)) else None
-        result = finish(self.learner, train, self.folder, notes, spent, has_partners, train_alone)
+        result = finish(self.learner, train, self.folder, notes, recorded, has_partners, train_alone)
         self._checkpoint.drop_spare()
         return result
 

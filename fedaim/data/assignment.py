@@ -1,11 +1,13 @@
 """Gives each of a site's usable samples its split, and says what the user should know about the result."""
 
-from collections.abc import Mapping
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import PurePosixPath
 
 from fedaim.data.annotations.columns import fold
+from fedaim.data.history import History, group_key
+from fedaim.data.images.checks import Checked
 from fedaim.data.images.site import SiteImages
 from fedaim.data.samples import Sample, Skipped, examples
 from fedaim.data.skips import TOLERATED_SKIPS
@@ -26,16 +28,17 @@ class Assignment:
     as_first_release: bool
     notes: dict[str, None] = field(default_factory=dict)
     left_out: list[Skipped] = field(default_factory=list)
+    groups: dict[str, set[str]] = field(default_factory=dict)  # as in `Dataset.groups`
 
-    def split(self, given: Splits, pool: list[Sample], earlier_splits: Mapping[str, str], when: str) -> Splits:
+    def split(self, given: Splits, pool: list[Sample], history: History, when: str) -> Splits:
         """`given` holds the splits that have files of their own, and `pool` the samples of `annotations`."""
         pool = pool if given else self._by_folders(pool)
         everything = [*pool, *(sample for samples in given.values() for sample in samples)]
         splitter = Splitter(everything, self.as_first_release)
         while True:
             whole, left_out = splitter.complete(given, pool)
-            if earlier_splits:
-                whole = self._as_before(whole, splitter, earlier_splits, when)
+            if history.splits:
+                whole = self._as_before(whole, splitter, history, when)
             splits = {split: cut(whole[split], split, self.settings) for split in SPLITS}
             self.images.check(chain(*splits.values()))
             # In a small set, a split's only image may be a broken one. Then another takes its place.
@@ -58,6 +61,7 @@ class Assignment:
                 "their folders decide their splits too. To keep a patient's images together, add a `group` column."
             ] = None
         self._check_groups(splitter, everything, splits, left_out)
+        self.groups = self._files_by_group(everything, splits, history)
         return splits
 
     def _blank_by_chance(self, splits: Splits, given: Splits, pool: list[Sample]) -> set[str]:
@@ -83,17 +87,39 @@ class Assignment:
         ] = None
         return [replace(sample, split=splits[sample.image.rpartition("/")[0]]) for sample in pool]
 
-    def _as_before(self, splits: Splits, splitter: Splitter, earlier_splits: Mapping[str, str], when: str) -> Splits:
+    def _as_before(self, splits: Splits, splitter: Splitter, history: History, when: str) -> Splits:
         self.images.check(chain(*splits.values()))
-        digests = self.images.digests()
-        earlier = {image: earlier_splits[d].split("+") for image, d in digests.items() if d in earlier_splits}
-        splits, moved = splitter.as_before(splits, earlier)
+        good = {image: found for image, found in self.images.checked.items() if isinstance(found, Checked)}
+        earlier = {image: history.of_image(found.digest, found.files) for image, found in good.items()}
+        of_groups = {group: history.of_group(group) for group in set(splitter.groups.values())}
+        splits, moved = splitter.as_before(splits, earlier, of_groups)
         if moved:
             self.notes[
                 f"{self.settings.images}: {len(moved):,} images keep the split that they or their group had {when}, "
                 f"though today's files would give another: {examples(moved)}"
             ] = None
         return splits
+
+    def _files_by_group(self, samples: list[Sample], splits: Splits, history: History) -> dict[str, set[str]]:
+        headers = self._patient_headers(samples) if not any(sample.group for sample in samples) else []
+
+        def groups_of(sample: Sample) -> set[str]:
+            return {sample.group, *(sample.columns.get(header, "") for header in headers)} - {""}
+
+        if history.splits:  # a row that is left out now may have been trained on then
+            held_out = {group for split in HELD_OUT for sample in splits[split] for group in groups_of(sample)}
+            self.images.check(s for s in samples if s.image not in self.images.missing and groups_of(s) & held_out)
+        files = defaultdict(set)
+        for sample in samples:
+            if isinstance(found := self.images.checked.get(sample.image), Checked):
+                for group in groups_of(sample):
+                    files[group].update(found.files or [found.digest])
+        return {group_key(group): digests for group, digests in files.items()}
+
+    def _patient_headers(self, samples: list[Sample]) -> list[str]:
+        """Columns that look like groups, where the settings do not say which is."""
+        headers = samples[0].columns if samples and self.settings.columns.group is None else ()
+        return [header for header in headers if fold(header) in _PATIENT_HEADERS]
 
     def _check_groups(self, splitter: Splitter, samples: list[Sample], splits: Splits, left_out: list[Skipped]) -> None:
         source = (self.settings.annotations or self.settings.train or (self.settings.images,))[0]
@@ -103,8 +129,8 @@ class Assignment:
                     f"{source}: its {count:,} groups cannot be kept apart in three splits without leaving out "
                     f"most images. {_NO_GROUPS}"
                 )
-        elif self.settings.columns.group is None:
-            for header in (header for header in samples[0].columns if fold(header) in _PATIENT_HEADERS):
+        else:
+            for header in self._patient_headers(samples):
                 values = [{sample.columns.get(header) or None for sample in splits[split]} for split in SPLITS]
                 if shared := (values[0] & (values[1] | values[2])) - {None}:
                     self.notes[

@@ -1,9 +1,9 @@
 """Loads one site's data and checks every image before any long work starts."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import reduce
 from itertools import chain
 from pathlib import Path
@@ -15,6 +15,7 @@ from fedaim.data.annotations.patterns import expanded
 from fedaim.data.annotations.readers import NoSamples, Reader, agreed_columns
 from fedaim.data.assignment import Assignment
 from fedaim.data.containers.stored import OnDisk
+from fedaim.data.history import History
 from fedaim.data.images.checks import Checked, warnings_on
 from fedaim.data.images.files import NOT_UTF8, printable
 from fedaim.data.images.folder import ImageFolder
@@ -28,37 +29,29 @@ from fedaim.settings.base import OTHER_TASK, SPLITS, Split
 from fedaim.settings.data import DataSettings
 
 
-@dataclass(frozen=True)
-class History:
-    """What earlier work has fixed about a site's data."""
-
-    content_id: str | None = None  # of the run that is being resumed
-    splits: Mapping[str, str] = field(default_factory=dict)  # an earlier run's `Dataset.splits_by_content()`
-
-
 def load_dataset(settings: DataSettings, history: History | None = None) -> Dataset:
     history = history or History()
     loader = _Loader(settings)
     try:
-        dataset = _with_other_task(loader.load(history.splits), settings, history)
+        dataset = _with_other_task(loader.load(history), settings, history)
     except FedaimError:
-        if (as_begun := _as_first_release(settings, history)) is None:
+        if (as_begun := _as_begun(settings, history)) is None:
             for note in loader.reader.findings.notes:  # what was assumed may be the cause
                 log.warning("%s", note)
             raise
         dataset = as_begun
     if history.content_id and dataset.content_id() != history.content_id:
-        dataset = _as_first_release(settings, history) or _split_as_first_release(settings, history) or dataset
+        dataset = _as_begun(settings, history) or _split_as_first_release(settings, history) or dataset
     return _noted(dataset)
 
 
 def _with_other_task(first: Dataset, settings: DataSettings, history: History) -> Dataset:
-    """An image that both tasks use has the first task's split."""
+    """A file or a group that both tasks use has the first task's split."""
     if settings.also is None:
         return first
     own = {key: getattr(settings, key) for key in DataSettings.model_fields} | dict(settings.also)
     other = DataSettings.model_validate(own | {"task": OTHER_TASK[settings.task], "boxes": (), "also": None})
-    second = _Loader(other).load({**history.splits, **first.splits_by_content()}, f"for {settings.task}")
+    second = _Loader(other).load(history.with_task(first), f"for {settings.task}")
     return replace(
         first,
         also=second.splits,
@@ -66,23 +59,31 @@ def _with_other_task(first: Dataset, settings: DataSettings, history: History) -
         packed=second.packed | first.packed,
         lengths=second.lengths | first.lengths,
         files=second.files | first.files,
+        groups={g: first.groups.get(g, set()) | second.groups.get(g, set()) for g in first.groups | second.groups},
         skipped=list(dict.fromkeys(first.skipped + second.skipped)),
         notes=list(dict.fromkeys(first.notes + second.notes)),
         unnamed=sorted(set(first.unnamed) & set(second.unnamed)),
     )
 
 
-def _as_first_release(settings: DataSettings, history: History) -> Dataset | None:
-    """The data as the first release read it, if that is what the run began with."""
-    may_be = history.content_id and not settings.also
-    with suppress(FedaimError):
-        dataset = _Loader(settings, as_first_release=True).load({}) if may_be else None
-        if dataset and dataset.content_id() == history.content_id:
-            dataset.notes.append(
-                f"{settings.images}: this run keeps the samples and splits that it began with. A new run would "
-                "read the files differently: `fedaim data check` shows how."
-            )
-            return dataset
+def _as_begun(settings: DataSettings, history: History) -> Dataset | None:
+    """The data as an earlier release read it, if that is what the run began with."""
+
+    def as_0_1() -> Dataset:
+        return _Loader(settings, as_first_release=True).load(History())
+
+    def as_0_2() -> Dataset:
+        coarse = replace(history, is_coarse=True)
+        return _with_other_task(_Loader(settings).load(coarse), settings, coarse)
+
+    for read, may_be in ((as_0_1, not settings.also), (as_0_2, settings.also or history.splits)):
+        with suppress(FedaimError):
+            if history.content_id and may_be and (dataset := read()).content_id() == history.content_id:
+                dataset.notes.append(
+                    f"{settings.images}: this run keeps the samples and splits that it began with. A new run would "
+                    "read the files differently: `fedaim data check` shows how."
+                )
+                return dataset
     return None
 
 
@@ -90,8 +91,8 @@ def _split_as_first_release(settings: DataSettings, history: History) -> Dataset
     """That release did not record its splits. Where the data has changed since, its rules say what they were."""
     with suppress(FedaimError):
         if not history.splits:
-            then = _Loader(settings, as_first_release=True).load({})
-            return _with_other_task(_Loader(settings).load(then.splits_by_content()), settings, history)
+            then = History(splits=_Loader(settings, as_first_release=True).load(History()).splits_by_content())
+            return _with_other_task(_Loader(settings).load(then), settings, history)
     return None
 
 
@@ -121,7 +122,7 @@ class _Loader:
         self.images = SiteImages(self.folder, as_first_release)
         self.rows_read = 0
 
-    def load(self, earlier_splits: Mapping[str, str], when: str = "in the earlier run") -> Dataset:
+    def load(self, history: History, when: str = "in the earlier run") -> Dataset:
         settings = self.settings
         pool = self._pool()
         files = {split: paths for split in SPLITS if (paths := getattr(settings, split))}
@@ -139,9 +140,9 @@ class _Loader:
         given = {split: self._own_rows(split, self.located(samples)) for split, samples in tables.items()}
         given |= {split: self._listed(names, files[split][0], pool) for split, names in lists.items()}
         assignment = Assignment(settings, self.images, self.as_first_release, self.reader.findings.notes)
-        splits = assignment.split(given, pool, earlier_splits, when)
+        splits = assignment.split(given, pool, history, when)
         self.reader.set_aside += assignment.left_out
-        dataset = self.verify(splits)
+        dataset = replace(self.verify(splits), groups=assignment.groups)
         self._check_complete(dataset)
         for file, found in boxes.items():
             objects = {self.images.name_of(image): listed for image, listed in found.items()}

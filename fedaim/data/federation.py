@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from fedaim.data.dataset import History, load_dataset
+from fedaim.data.dataset import load_dataset
+from fedaim.data.history import History
 from fedaim.data.overlap import find_overlaps
 from fedaim.data.samples import Dataset
 from fedaim.data.skips import log_skipped

@@ -5,6 +5,7 @@ import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -61,6 +62,8 @@ class Dataset:
     lengths: dict[str, int] = field(default_factory=dict)  # of the images that have several frames
     files: dict[str, list[str]] = field(default_factory=dict)  # digests, for the images that are several files
     also: dict[Split, list[Sample]] = field(default_factory=dict)  # the samples of the site's other task
+    # By `group_key`, the digests of each group's files. A column of patients counts, and so do rows that are left out.
+    groups: dict[str, set[str]] = field(default_factory=dict)
 
     def of_both_tasks(self, split: Split) -> list[Sample]:
         return self.splits[split] + self.also[split] if self.also else self.splits[split]
@@ -86,11 +89,12 @@ class Dataset:
     def stored(self, image: str) -> Stored:
         return self.packed.get(image) or OnDisk(self.folder / image)
 
-    def splits_by_content(self) -> dict[str, str]:
-        """Image digest > its split, for a later run to keep. An image in two splits has both, as in "train+test"."""
+    def splits_by_content(self, lists_as_one: bool = False) -> dict[str, str]:
+        """File digest > its split, for a later run to keep. A file in two splits has both, as in "train+test"."""
         found = defaultdict(list)
         for split in self.splits:
-            for digest in dict.fromkeys(self.digests[image] for image in self.images(split)):
+            each = ([self.digests[image]] if lists_as_one else self.contents(image) for image in self.images(split))
+            for digest in dict.fromkeys(chain(*each)):
                 found[digest].append(split)
         return {digest: "+".join(splits) for digest, splits in found.items()}
 

@@ -153,12 +153,16 @@ class Splitter:
                     found[sample.image] = f"is in {home}, so its other rows are left out"
         return [Skipped(image, reason) for image, reason in found.items()]
 
-    def as_before(self, splits: Splits, earlier: Mapping[str, list[str]]) -> tuple[Splits, list[str]]:
-        """Put images back into the splits that they had in an earlier run, with their groups. Also those moved."""
+    def as_before(
+        self, splits: Splits, earlier: Mapping[str, list[str]], of_groups: Mapping[str, list[str]]
+    ) -> tuple[Splits, list[str]]:
+        """Put images back into the splits that they or their groups had before. Also those moved."""
         homes: dict[str, Split] = {}
+        placed = [sample for samples in splits.values() for sample in samples]
         for split in SPLITS:  # the last, and most strictly held out, wins
-            for samples in splits.values():
-                homes |= {self.unit(sample): split for sample in samples if split in earlier.get(sample.image, ())}
+            homes |= {self.unit(sample): split for sample in placed if split in earlier.get(sample.image, ())}
+        for split in SPLITS:
+            homes |= {self.unit(sample): split for sample in placed if split in of_groups.get(sample.group, ())}
         result: Splits = {split: [] for split in SPLITS}
         moved: Splits = {split: [] for split in SPLITS}
         for split in SPLITS:

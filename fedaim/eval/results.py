@@ -5,9 +5,11 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, Field
 
 from fedaim.eval.intervals import Interval, interval_of
+from fedaim.eval.pages import counted
 from fedaim.eval.scores import MAIN_METRIC
 from fedaim.settings.base import Task
 from fedaim.storage.formats import RESULT
+from fedaim.storage.site_record import Sent
 
 ENOUGH_IMAGES = 100  # with fewer, an accuracy is uncertain by 10 points or more either way
 
@@ -63,8 +65,10 @@ class ClientResult(BaseModel):
     rounds: list[RoundRecord]
     best_round: int | None = None
     ancestors: list[str] = []  # the runs that this one went on from, in a few words each
-    epsilon: float | None = None  # spent by this run and its ancestors, if updates carry noise
+    epsilon: float | None = None  # over all the runs in its record. None: no noise, or a note says why none holds
     # The rest exists only where the client's data lives.
+    earlier_runs: list[Sent] = []  # those in its record, with what it sent in each
+    warnings: list[str] = []  # held-out images that were, or may have been, trained on; they name no file or group
     self_critical: list[RoundRecord] = []  # the rounds of that last stage, if its model was kept
     fine_tuned: bool = False  # at home, after the last round
     kept_alone: bool = False  # the final model and its scores are those of training alone
@@ -91,11 +95,16 @@ class ClientResult(BaseModel):
     @property
     def cautions(self) -> list[str]:
         """Reasons to doubt the test score. They quote nothing from the site's files."""
-        found, count, floor = [], len(self.by_image), self.assessment.floor
+        found, count, floor = [], len(set(self.groups)) or len(self.by_image), self.assessment.floor
         if 0 < count < ENOUGH_IMAGES:
+            size = (
+                counted(count, "image")
+                if count == len(self.by_image)
+                else f"{counted(count, 'group')}, such as patients"
+            )
             found.append(
-                f"{self.name}'s test split has only {count} image{'s' * (count > 1)}, too few for its scores to mean "
-                f"much. Aim for {ENOUGH_IMAGES} or more."
+                f"{self.name}'s test split has only {size}, too few for its scores to mean much. "
+                f"Aim for {ENOUGH_IMAGES} or more."
             )
         if floor is not None and count and min(self.interval or [self.test[self.metric]]) <= floor:
             found.append(
@@ -109,4 +118,4 @@ class ClientResult(BaseModel):
 
     @classmethod
     def load(cls, path: Path) -> "ClientResult":
-        return cls.model_validate(RESULT.read(path))
+        return RESULT.read_as(cls, path)

@@ -77,7 +77,7 @@ def _aimnet_parts(agreement: Agreement) -> Iterator[Part]:
         # Captions teach the predictor. Sites of other tasks use it, and send nothing back for it.
         is_used = not all(member.entry.is_pretrained for member in members)
         if model.predictor and model.uses_concepts and task == "captioning" and is_used:
-            reveals = "Which words of the public concept list occur together in the site's captions, and with what."
+            reveals = "Which listed concepts occur together in the site's captions, and for what kinds of image."
             yield Part("concept predictor", task, ("predictor.",), team, everyone, reveals)
 
 

@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+from codecs import BOM_UTF8
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from fedaim.errors import FedaimError
 from fedaim.settings.base import SPLITS
@@ -64,6 +65,25 @@ class Reply:
     numbers: dict[str, float] = field(default_factory=dict)
 
 
+class _TextDigest(str):
+    """Of a text, whatever its line ends. It also equals that of the bytes as saved, which earlier releases stored."""
+
+    _as_saved: set[str]
+
+    def __new__(cls, content: bytes) -> Self:
+        plain = content.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")
+        digest = super().__new__(cls, hashlib.sha256(plain).hexdigest())
+        forms = [mark + text for mark in (b"", BOM_UTF8) for text in (plain, plain.replace(b"\n", b"\r\n"))]
+        digest._as_saved = {hashlib.sha256(form).hexdigest() for form in (content, *forms)}
+        return digest
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, str) and str(other) in self._as_saved
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
 def terms(agreement: Agreement) -> dict[str, Any]:
     """The settings that shape training, free of any one machine's paths and the same in every release."""
     every = agreement.agreement().model_dump(mode="json", exclude={"faults", "meteor"})
@@ -77,7 +97,10 @@ def terms(agreement: Agreement) -> dict[str, Any]:
         if features[key]:
             try:
                 with Path(features[key]).open("rb") as file:
-                    features[key] = hashlib.file_digest(file, "sha256").hexdigest()
+                    is_text = key == "concepts"
+                    features[key] = (
+                        _TextDigest(file.read()) if is_text else hashlib.file_digest(file, "sha256").hexdigest()
+                    )
             except OSError as error:
                 raise FedaimError(
                     f"{features[key]}: cannot be read ({error.strerror}). Check features.{key}."

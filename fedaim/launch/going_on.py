@@ -11,8 +11,8 @@ from typing import Any
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from fedaim.clients.audit import AuditLog
-from fedaim.data.dataset import History
+from fedaim.clients.record import closed_record
+from fedaim.data.history import History
 from fedaim.errors import FedaimError
 from fedaim.federation.parts import Parts
 from fedaim.federation.protocol import terms
@@ -23,9 +23,11 @@ from fedaim.server.state import ORIGIN, ServerState
 from fedaim.settings.schema import Agreement
 from fedaim.settings.stored import flattened
 from fedaim.storage.checkpoints import Checkpoint, State
-from fedaim.storage.formats import MODEL, SITE_RECORD, Stored
+from fedaim.storage.formats import MODEL, Stored
+from fedaim.storage.lineage import FROM_FILE, EarlierRun, Lineage
 from fedaim.storage.origin import SharedOrigin, SiteOrigin
 from fedaim.storage.run_folder import RunFolder
+from fedaim.storage.site_record import SiteRecord, carried_sites, earlier_record
 
 _FREE_TO_CHANGE = ("model.dropout", "model.preset")
 
@@ -37,19 +39,26 @@ class Origin:
     summary: Stored | None = None  # for run.json
     shared: SharedOrigin | None = None
     sites: dict[str, SiteOrigin] = field(default_factory=dict)
+    records: dict[str, SiteRecord] = field(default_factory=dict)  # also of the sites that sit this run out
+    lineage: Lineage | None = None  # to be stored; a site's own folder has none
 
     def histories(self, folder: RunFolder) -> dict[str, History]:
-        """So that images keep the splits that they had."""
-        begun = histories_in(folder)
-        return begun | {
-            name: History(begun[name].content_id if name in begun else site.data, site.splits or {})
-            for name, site in self.sites.items()
-        }
+        """So that files and groups keep the splits that they had."""
+        begun, found = histories_in(folder), {}
+        for name, record in self.records.items():
+            earlier = self.sites[name].data if name in self.sites else record.unrecorded
+            found[name] = History(begun[name].content_id if name in begun else earlier, record.files, record.groups)
+        return begun | found
 
     @contextmanager
     def claim(self, folder: RunFolder, identity: Mapping[str, Any], defaults: Sequence[str] = ()) -> Iterator[None]:
         """Hold the folder, with a copy of this in it."""
         with folder.claim(identity, defaults, self.summary):
+            if self.lineage:
+                self.lineage.save(folder)
+            for name in carried_sites(folder):
+                if not earlier_record(folder, name).exists():
+                    self.records[name].save(earlier_record(folder, name))
             if self.shared and not (folder.server / ORIGIN).exists():
                 self.shared.save(folder.server / ORIGIN)
             for name, site in self.sites.items():
@@ -69,11 +78,18 @@ def find_origin(folder: RunFolder, old: Path | None, kind: str, agreement: Agree
         return Origin()
     own = {name: site for name in summary["sites"] if (site := SiteOrigin.load(folder.origin(name)))}
     shared = SharedOrigin.load(folder.server / ORIGIN)
-    if len(own) == len(summary["sites"]) and bool(shared) == summary["has_shared"]:
-        return Origin(summary, shared, own)
+    has_records = all(earlier_record(folder, name).exists() for name in carried_sites(folder))
+    if len(own) == len(summary["sites"]) and bool(shared) == summary["has_shared"] and has_records:
+        records = {name: SiteRecord.before(folder, name) for name in [*own, *carried_sites(folder)]}
+        return Origin(summary, shared, own, records)
     if old is None:
         raise FedaimError(f"{folder.root}: lacks what it took from {summary['ancestors'][-1]}. Give --from again.")
-    return _read(old, folder, kind, agreement, sites)
+    origin = _read(old, folder, kind, agreement, sites)
+    if "records" not in summary:  # release 0.2 began it, and its records are looked for where it kept them
+        for name, site in origin.sites.items():
+            record = origin.records[name]
+            site.splits, site.spending = record.files, [[run.noise, run.updates] for run in record.runs]
+    return origin
 
 
 def _id_of(old: Path) -> str:
@@ -85,7 +101,7 @@ def _read(old: Path, new: RunFolder, kind: str, agreement: Agreement, sites: Col
     if new.root.resolve().is_relative_to(old.resolve()):
         raise FedaimError(f"--out {new.root}: is inside {old}, which must stay as it is. Choose another --out.")
     if old.is_file() and kind != "site":
-        origin, ancestors = _from_weights(old), [f"the shared weights in {old.name}"]
+        origin, ancestors = _from_weights(old), [FROM_FILE + old.name]
     else:
         origin, ancestors = _from_folder(RunFolder(old), kind, agreement, sites)
     origin.summary = {
@@ -93,6 +109,7 @@ def _read(old: Path, new: RunFolder, kind: str, agreement: Agreement, sites: Col
         "ancestors": ancestors,
         "sites": list(origin.sites),
         "has_shared": origin.shared is not None,
+        "records": list(origin.records),
     }
     log.info("Going on from %s.", ancestors[-1])
     if new_sites := [name for name in sites if name not in origin.sites]:
@@ -108,7 +125,7 @@ def _from_weights(path: Path) -> Origin:
     if not weights or not all(name.count("/") == 1 for name in weights):
         raise FedaimError(f"--from {path}: is not a run's server/aimnet.safetensors. Name that, or a run's folder.")
     log.warning("%s does not say which backbone and concept words it was trained with. Use the same.", path)
-    return Origin(shared=SharedOrigin(weights))
+    return Origin(shared=SharedOrigin(weights), lineage=Lineage(runs=[EarlierRun(name=FROM_FILE + path.name)]))
 
 
 def _from_folder(old: RunFolder, kind: str, agreement: Agreement, sites: Collection[str]) -> tuple[Origin, list[str]]:
@@ -119,21 +136,43 @@ def _from_folder(old: RunFolder, kind: str, agreement: Agreement, sites: Collect
     if {kind, run["kind"]} == {"server", "site"}:
         raise FedaimError(f"--from {old.root}: is a {run['kind']}'s folder. Name this {kind}'s own earlier --out.")
     _check_same_model(old, run["settings"], terms(agreement))
-    before, origin, rounds = agreement_of(old), Origin(), 0
+    before, origin, server = agreement_of(old), Origin(), ServerState()
     if "site" not in (kind, run["kind"]):
-        server = ServerState.load(old.server)
-        if not (rounds := server.round):
+        if not (server := ServerState.load(old.server)).round:
             raise FedaimError(f"--from {old.root}: its server has no finished round to go on from.")
-        origin.shared = SharedOrigin(server.flat_weights(), server.extractor, list(server.rounds))
+        trainers = list(dict.fromkeys([*(server.earlier_sites or ()), *server.rounds]))
+        origin.shared = SharedOrigin(server.flat_weights(), server.extractor, trainers)
+    rounds = server.round
     for name in (name for name in sites if name in run.get("data", {})):
         # With no server's folder, a run on one machine has only this site's copy of the shared weights.
         parts = [p.name for p in Parts(before) if name in p.receivers] if origin.shared or kind == "site" else []
         origin.sites[name], trained = _from_site(old, run, before, name, parts)
         rounds = max(rounds, trained)
-    if not origin.shared and not origin.sites:
-        raise FedaimError(f"--from {old.root}: holds {', '.join(run['data'])}, and not {', '.join(sites)}.")
     this = f"{old.root.resolve().name} ({rounds} rounds, {len(before.clients)} sites)"
+    # A run on one machine keeps every record, so that a site can come back.
+    for name in dict.fromkeys([*run.get("data", {}), *carried_sites(old)]):
+        if kind == "run" or name in sites:
+            origin.records[name] = _record_after(old, run, name, this, before.privacy.noise)
+    if not origin.shared and not origin.records.keys() & set(sites):
+        raise FedaimError(f"--from {old.root}: holds {', '.join(run['data'])}, and not {', '.join(sites)}.")
+    if kind != "site":
+        used = {member.name: len(server.rounds.get(member.name, ())) for member in before.clients}
+        most = min(before.rounds, rounds + 1)  # a round that did not finish may have been sent
+        last = EarlierRun(name=this, updates=used, noise=before.privacy.noise, rounds=most)
+        origin.lineage = Lineage(runs=[*Lineage.before(old).runs, last if origin.shared else EarlierRun(name=this)])
     return origin, [*old.ancestors, this]
+
+
+def _record_after(old: RunFolder, run: Stored, name: str, title: str, noise: float) -> SiteRecord:
+    if name not in run["data"]:
+        return SiteRecord.before(old, name)
+    record = closed_record(old, name, title, noise)
+    if not old.record(name).exists():
+        if "origin" in run:  # every release since 0.1 writes both
+            raise FedaimError(f"{old.record(name)}: is missing, and with it {name}'s splits. Restore it.")
+        record.unrecorded = run["data"][name]
+    record.model = None
+    return record
 
 
 def _check_same_model(old: RunFolder, before: Stored, now: Stored) -> None:
@@ -150,25 +189,15 @@ def _from_site(old: RunFolder, run: Stored, before: Agreement, name: str, parts:
     model, curve, features = State(), State(), State()
     if not Checkpoint(old.checkpoint(name), {"model": model, "best": curve, "features": features}).restore():
         raise FedaimError(f"{old.checkpoint(name)}: is missing, so {name} has nothing to go on from. Restore it.")
-    if old.record(name).exists():
-        record = SITE_RECORD.read(old.record(name))
-    else:
-        finished = old.model(name) / DESCRIPTION
-        record = {"splits": None, "model": MODEL.read(finished) if finished.exists() else None}
-    earlier = SiteOrigin.load(old.origin(name))
-    if earlier is None and name in (run.get("origin") or {}).get("sites", ()):
-        raise FedaimError(f"{old.origin(name)}: is missing, and with it the privacy that {name} had spent. Restore it.")
-    trained = [one["round"] for one in curve.values["rounds"]]
-    sent = len({*trained, *AuditLog(old.audit_log(name)).read().rounds_sent})
+    finished = old.model(name) / DESCRIPTION
+    description = SiteRecord.of(old, name).model or (MODEL.read(finished) if finished.exists() else None)
     member = next(member for member in before.clients if member.name == name)
     origin = SiteOrigin(
         model.arrays,
         decoder=run.get("decoder", member.decoder),
-        description=record["model"],
+        description=description,
         data=run["data"][name],
-        backbone=features.values.get("backbone") or (record["model"] or {}).get("backbone_key"),
-        splits=record["splits"],
+        backbone=features.values.get("backbone") or (description or {}).get("backbone_key"),
         shared_parts=parts,
-        spending=[*(earlier.spending if earlier else ()), [before.privacy.noise, sent]],
     )
-    return origin, trained[-1]
+    return origin, curve.values["rounds"][-1]["round"]

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from fedaim.data.dataset import History
+from fedaim.data.history import History
+from fedaim.errors import FedaimError
 from fedaim.machine.terminal import log
 from fedaim.settings.derived import with_values
 from fedaim.settings.file import check_settings
@@ -70,7 +71,15 @@ def _values_then(federation: Federation, then: Mapping[str, Any]) -> Iterator[tu
 
 
 def _keeping(federation: Federation, kept: Mapping[str, Any], folder: RunFolder) -> Federation:
-    if kept:
-        listed = ", ".join(f"{key} = {value!r}" for key, value in kept.items())
-        log.info("Keeping the settings that %s began with, though the defaults have changed: %s", folder.root, listed)
-    return with_values(federation, kept)
+    if not kept:
+        return federation
+    listed = ", ".join(f"{key} = {value!r}" for key, value in kept.items())
+    try:
+        federation = with_values(federation, kept)
+    except FedaimError as error:
+        raise FedaimError(
+            f"{folder.root}: began with {listed}, which the file leaves out, and which does not fit the rest: {error} "
+            "Or name another value in the file."
+        ) from None
+    log.info("Keeping the settings that %s began with, though the defaults have changed: %s", folder.root, listed)
+    return federation

@@ -6,27 +6,36 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from fedaim.clients.audit import AuditLog, Reading
-from fedaim.clients.privacy import epsilon
+from fedaim.clients.privacy import epsilon, total_spent
+from fedaim.clients.record import read_record
 from fedaim.errors import FedaimError, suggest
+from fedaim.eval.heading import run_heading
+from fedaim.eval.results import ClientResult
 from fedaim.federation.parts import Parts
 from fedaim.launch.deploy.kits import MANIFEST, open_kit
-from fedaim.oversight.ledger import UNEXPLAINED, Item, Ledger, Values
+from fedaim.oversight.ledger import UNEXPLAINED, Item, Ledger, Values, exposed_to
 from fedaim.oversight.runs import Run, open_run
 from fedaim.settings.member import Member
 from fedaim.settings.schema import Agreement
 from fedaim.storage.formats import KIT
-from fedaim.storage.origin import SiteOrigin
+from fedaim.storage.lineage import Lineage
+from fedaim.storage.site_record import Sent, SiteRecord
 from fedaim.storage.traffic import Count, Traffic
 
 
 @dataclass
 class SiteAudit:
     items: list[Item]
-    epsilon: float | None  # None: no noise, so no such guarantee
+    epsilon: float | None  # earlier runs included. None: no such guarantee
+    no_epsilon_because: str | None = None  # where this run has noise all the same
+    exposed_to: list[str] = field(default_factory=list)  # other sites that can each work out its changes
     counted_by_server: Count | None = None  # where the folder holds the server's own count
     # The rest comes from the site's log, which a kit and a server's folder lack.
     messages: int | None = None
     bytes: int | None = None
+    earlier_runs: list[Sent] = field(default_factory=list)  # what it sent in each, which the above leave out
+    reported_bytes: int | None = None  # the report's "Sent"
+    kept_alone: bool = False  # release 0.2 let a site keep the model that it trained alone
     values: list[Values] = field(default_factory=list)
     seal: str | None = None
     unchained_lines: int = 0  # written before logs were chained
@@ -42,6 +51,8 @@ class Audit:
     sites: dict[str, SiteAudit]
     address: str | None = None  # the server's, in a kit
     counted_since: str | None = None  # when the server began to count
+    heading: str = ""  # names the run and its date, or the kit
+    ancestors: list[str] = field(default_factory=list)  # the runs that it goes on from
 
     @property
     def problems(self) -> list[str]:
@@ -55,11 +66,11 @@ def audit(root: Path, site: str | None = None, signed: str | None = None) -> Aud
         kit = open_kit(root, for_server=KIT.read(root / MANIFEST).get("site") is None)
         agreement, parts = kit.agreement, Parts(kit.agreement)
         members = _chosen(agreement, [kit.site] if kit.site else [m.name for m in agreement.clients], site)
-        spent = _epsilon(agreement, agreement.rounds)
+        spent, _ = total_spent(agreement.privacy, agreement.rounds, SiteRecord())
         found = Audit(
             "kit", now, agreement, {m.name: SiteAudit(Ledger(agreement, parts, m).items, spent) for m in members}
         )
-        found.address = kit.address
+        found.address, found.heading = kit.address, f"Kit “{root.resolve().name}”, as of {now.date()}"
     else:
         outer = open_run(root)
         run = _federation_in(outer)
@@ -68,6 +79,9 @@ def audit(root: Path, site: str | None = None, signed: str | None = None) -> Aud
         for name, one in sites.items():
             one.counted_by_server = traffic.sites.get(name, Count()) if traffic else None
         found = Audit(outer.kind, now, run.agreement, sites, counted_since=traffic.since if traffic else None)
+        found.ancestors, found.heading = run.folder.ancestors, run_heading(root)
+    for name, one in found.sites.items():
+        one.exposed_to = exposed_to(parts, name)
     if signed and [site.messages is not None for site in found.sites.values()] != [True]:
         raise FedaimError("--signed checks one site's log. Name that site's folder, or a run's folder and --site.")
     return found
@@ -89,17 +103,20 @@ def _chosen(agreement: Agreement, names: list[str], site: str | None) -> list[Me
     return [member for member in agreement.clients if member.name in names and site in (None, member.name)]
 
 
-def _epsilon(agreement: Agreement, rounds: int, origin: SiteOrigin | None = None) -> float | None:
-    """With the runs that the site went on from. None holds if one of those had no noise."""
-    if not agreement.privacy.noise:
-        return None
-    spent = epsilon(agreement.privacy, rounds, origin.spending if origin else ())
-    return spent if math.isfinite(spent) else None
+def _at_most(run: Run, name: str) -> tuple[float | None, str | None]:
+    """As far as a server can tell: if the site took part in every round of every run that it was a member of."""
+    if not (privacy := run.agreement.privacy).noise:
+        return None, None
+    if (earlier := Lineage.before(run.folder).most_spent_by(name)) is None:
+        return None, "The server does not know what it sent in earlier runs. The site's own audit may"
+    spent = epsilon(privacy, run.agreement.rounds, earlier)
+    return (spent, None) if math.isfinite(spent) else (None, "It was a member of an earlier run without noise")
 
 
 def _site_of(run: Run, parts: Parts, member: Member, signed: str | None) -> SiteAudit:
     if run.kind == "server":
-        return SiteAudit(Ledger(run.agreement, parts, member).items, _epsilon(run.agreement, run.agreement.rounds))
+        return SiteAudit(Ledger(run.agreement, parts, member).items, *_at_most(run, member.name))
+    record, result = read_record(run.folder, member.name), run.folder.result(member.name)
     reading = AuditLog(run.folder.audit_log(member.name)).read()
     ledger = Ledger(run.agreement, parts, member, reading.entries)
     problems = [*reading.changes, *_gaps(run, member.name, reading)]
@@ -110,7 +127,10 @@ def _site_of(run: Run, parts: Parts, member: Member, signed: str | None) -> Site
     return SiteAudit(
         ledger.items,
         # A round that is sent again repeats the same noised update, and so spends nothing more.
-        _epsilon(run.agreement, len(reading.rounds_sent), SiteOrigin.load(run.folder.origin(member.name))),
+        *total_spent(run.agreement.privacy, len(reading.rounds_sent), record),
+        earlier_runs=record.runs,
+        reported_bytes=sum(one.sent for one in run.curve(member.name)),
+        kept_alone=result.exists() and ClientResult.load(result).kept_alone,
         messages=len(reading.entries),
         bytes=sum(item.bytes for item in ledger.items),
         values=ledger.values,

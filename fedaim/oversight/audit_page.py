@@ -5,18 +5,37 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from fedaim.clients.disclosures import NUMBER_TITLES
+from fedaim.eval.glossary import explain
 from fedaim.eval.pages import render
+from fedaim.eval.scores import MAIN_METRIC
 from fedaim.oversight.audit import Audit
 from fedaim.oversight.ledger import Values
 
 FORMAT = 1
 _SPLITS = {"train": "training", "val": "validation", "test": "test"}
+# Each is shown if the page uses it.
+_TERMS = {
+    "Backbone": "A public model that turns an image into numbers. It is not trained here.",
+    "Concept": "A word from a public list that the sites agreed on.",
+    "aimNet": "The shared part of the model, which ties the backbone's numbers to concepts.",
+    "Mapping": "The last step of aimNet, shared among the sites that have the same task.",
+    "Concept adapter": "A small part that adjusts what each concept stands for, to suit the sites' texts.",
+    "Concept predictor": "A part that guesses, from an image and the words nearby, which concept a caption uses.",
+    "Decoder": "The part of the model that writes the caption or the answer.",
+    "Split": "One of three sets of a site's images: for training, for validation (choosing the model) or for testing.",
+}
 
 
 def audit_json(audit: Audit) -> dict[str, Any]:
     sizes = [site.bytes for site in audit.sites.values() if site.bytes is not None]
     facts = {key: value for key, value in vars(audit).items() if key != "agreement"}
     return {"format": FORMAT, **to_jsonable_python(facts), "bytes": sum(sizes) if sizes else None}
+
+
+def _scores_in(audit: Audit) -> list[str]:
+    """Those that left, and the one that each site validates by."""
+    main = [MAIN_METRIC[member.task] for member in audit.agreement.clients if member.name in audit.sites]
+    return main + [name for site in audit.sites.values() for values in site.values for name in values.numbers]
 
 
 def audit_page(audit: Audit) -> str:
@@ -32,12 +51,17 @@ def audit_page(audit: Audit) -> str:
         is_site = place.isdecimal() and int(place) < len(names)
         return f"{_SPLITS[split]} images" + (f" that {names[int(place)]} trains on" if is_site else "")
 
+    reveals = list(dict.fromkeys((item.name, item.reveals) for own in items.values() for item in own))
+    said = " ".join(text for pair in reveals for text in pair).lower()
     return render(
         "audit.html",
         audit=audit,
         plan=audit.agreement,
         has_logs=has_logs,
         items=items,
-        reveals=list(dict.fromkeys((item.name, item.reveals) for own in items.values() for item in own)),
+        heading=audit.heading,
+        reveals=reveals,
+        terms={term: meaning for term, meaning in _TERMS.items() if term.lower() in said},
+        scores={} if audit.agreement.privacy.noise else explain(_scores_in(audit)),
         title_of=title,
     )

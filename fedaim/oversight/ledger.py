@@ -128,11 +128,17 @@ def _masked(parts: list[Part], site: str) -> Disclosure:
     )
 
 
+def exposed_to(parts: Parts, site: str) -> list[str]:
+    """The other sites that can each work out some of this one's changes from what the server sends them."""
+    own = [part for part in parts if site in part.trainers and len(part.trainers) <= 2]
+    return sorted({other for part in own for other in (part.trainers - {site} or part.receivers - {site})})
+
+
 def _readers(part: Part, site: str) -> str:
     if not (others := part.receivers - {site}):
         return SERVER
     if len(part.trainers) == 1:
-        return f"{SERVER}, and unmixed to {_named(others)}"
+        return f"{SERVER}, and through it {_named(others)}. No other site's changes are averaged with them"
     if len(part.trainers) == 2:
         (other,) = part.trainers - {site}
         return f"{SERVER}; the average goes to {_named(others)}. From it, {other} can work out this site's changes"

@@ -11,6 +11,7 @@ from fedaim.errors import FedaimError
 from fedaim.federation.parts import Parts
 from fedaim.settings.schema import Agreement
 from fedaim.storage.checkpoints import Arrays, Checkpoint, State
+from fedaim.storage.lineage import Lineage
 from fedaim.storage.origin import SharedOrigin
 
 CHECKPOINT, ORIGIN = "checkpoint.safetensors", "origin.safetensors"
@@ -27,13 +28,14 @@ class ServerState:
     overlaps: list[dict[str, Any]] | None = None
     rounds: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # by site
     results: dict[str, dict[str, float]] = field(default_factory=dict)
-    earlier_sites: list[str] | None = None  # those of the run that this one goes on from
+    earlier_sites: list[str] | None = None  # those of the runs that this one goes on from
 
     def __post_init__(self) -> None:
         self._inherited: Arrays = {}
+        self._lineage = Lineage()
 
     def go_on_from(self, origin: SharedOrigin, agreement: Agreement, parts: Parts) -> None:
-        self._inherited, self.earlier_sites = origin.weights, origin.sites
+        self._inherited, self._lineage, self.earlier_sites = origin.weights, origin.lineage, origin.sites
         if origin.extractor and not self.extractor:
             self.extractor = origin.extractor
             self.start_aimnet(agreement, parts)
@@ -74,7 +76,10 @@ class ServerState:
     def progress_of(self, site: str) -> dict[str, int]:
         """Goes with each request, so that a site and a server notice when either has lost rounds."""
         progress = {"completed": self.round, "counted": self.rounds[site][-1]["round"] if site in self.rounds else 0}
-        return progress if self.earlier_sites is None else progress | {"was_member": int(site in self.earlier_sites)}
+        if self.earlier_sites is None:
+            return progress
+        past = {f"past_{key}": int(value) for key, value in vars(self._lineage.past_of(site)).items()}
+        return progress | past | {"was_member": int(site in self.earlier_sites)}
 
     def state(self) -> State:
         arrays = {

@@ -10,11 +10,12 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     ModelWrapValidatorHandler,
+    ValidationError,
     ValidationInfo,
     model_validator,
 )
 
-from fedaim.errors import suggest
+from fedaim.errors import FedaimError, suggest
 
 Task = Literal["captioning", "vqa"]
 Split = Literal["train", "val", "test"]
@@ -79,7 +80,12 @@ class Settings(BaseModel):
 
     def replace(self, **changes: Any) -> Self:
         """A copy with other values, checked like a file's."""
-        return self.model_validate({**dict(self), **changes})
+        try:
+            return self.model_validate({**dict(self), **changes})
+        except ValidationError as error:
+            first = error.errors()[0]
+            place, reason = ".".join(map(str, first["loc"])), str(first.get("ctx", {}).get("error", first["msg"]))
+            raise FedaimError(f"{place}: " * bool(place) + reason.removesuffix(".") + ".") from None
 
     @classmethod
     def _with_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:

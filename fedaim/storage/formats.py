@@ -7,13 +7,16 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
 
 from fedaim.errors import FedaimError
 from fedaim.storage import upgrades
 from fedaim.storage.files import write_json
 
 Stored = dict[str, Any]
+M = TypeVar("M", bound=BaseModel)
 
 
 class NewerFormat(FedaimError):
@@ -60,11 +63,19 @@ class Format:
             raise FedaimError(f"{path}: is damaged ({error}). Restore it from a copy.") from error
         return self.upgrade(stored, path)
 
+    def read_as(self, kind: type[M], path: Path) -> M:
+        try:
+            return kind.model_validate(self.read(path))
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"]))
+            raise FedaimError(f"{path}: is damaged ({place}: {first['msg']}). Restore it from a copy.") from None
+
 
 RUN = Format((upgrades.note_which_settings_were_defaults,))  # run.json
 CHECKPOINT = Format((upgrades.file_values_by_piece,))  # state/*.safetensors, the server's checkpoint and the origin
 MODEL = Format((upgrades.admit_no_checksum,))  # model.json
-RESULT = Format()  # state/NAME.json
+RESULT = Format((upgrades.warn_of_patients_in_two_splits,))  # state/NAME.json
 ELSEWHERE = Format()  # state/NAME+elsewhere.json
 ASSESSMENT = Format()  # assessment.json, from `fedaim evaluate`
 OVERLAPS = Format()  # overlaps.json
@@ -75,6 +86,7 @@ TRAFFIC = Format()  # server/traffic.json
 ACTIVITY = Format()  # .activity.json, only while a run is going
 KIT = Format((upgrades.list_no_revoked_keys,))  # kit.json
 ACCEPTED_TERMS = Format()  # accepted.json
-SITE_RECORD = Format()  # state/NAME+record.json
+SITE_RECORD = Format((upgrades.admit_no_groups,))  # NAME+record.json, in state and in origin
+LINEAGE = Format()  # server/lineage.json
 FEATURE_CACHE = Format()  # the version is in its folder's name
 CHECKED_FILES = Format()  # the cache of images that were found readable; likewise

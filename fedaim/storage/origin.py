@@ -4,7 +4,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from fedaim.errors import FedaimError
 from fedaim.storage.checkpoints import Arrays, Checkpoint, State
+from fedaim.storage.lineage import Lineage
+from fedaim.storage.run_folder import RunFolder
 
 
 @dataclass
@@ -12,7 +15,7 @@ class _Origin:
     weights: Arrays
 
     def save(self, path: Path) -> None:
-        values = {key: value for key, value in vars(self).items() if key != "weights"}
+        values = {key: value for key, value in vars(self).items() if key not in ("weights", "lineage")}
         checkpoint = Checkpoint(path, {"origin": State(self.weights, values)})
         checkpoint.save()
         checkpoint.drop_spare()
@@ -22,13 +25,26 @@ class _Origin:
         state = State()
         return cls(state.arrays, **state.values) if Checkpoint(path, {"origin": state}).restore() else None
 
+    @classmethod
+    def required(cls, path: Path) -> Self:
+        if (origin := cls.load(path)) is None:
+            raise FedaimError(f"{path}: is missing, and with it what was spent in earlier runs. Restore it.")
+        return origin
+
 
 @dataclass
 class SharedOrigin(_Origin):
     """The server's. Its weights are named GROUP/NAME."""
 
     extractor: dict[str, int] = field(default_factory=dict)  # empty if unknown
-    sites: list[str] = field(default_factory=list)  # those that trained it
+    sites: list[str] = field(default_factory=list)  # those that trained it, in any earlier run
+    lineage: Lineage = field(default_factory=Lineage)  # in a file of its own
+
+    @classmethod
+    def load(cls, path: Path) -> Self | None:
+        if origin := super().load(path):
+            origin.lineage = Lineage.before(RunFolder(path.parents[1]))
+        return origin
 
 
 @dataclass
@@ -39,6 +55,7 @@ class SiteOrigin(_Origin):
     description: dict[str, Any] | None  # of that model; fedaim 0.1 stored none until a run had finished
     data: str  # the data set's content id
     backbone: str | None
-    splits: dict[str, str] | None  # by image content; 0.1 stored none
     shared_parts: list[str]  # those that the server goes on from
-    spending: list[list[float]]  # the noise and the number of updates sent, in each earlier run
+    # Only release 0.2 stored these two here. They are part of the site's record.
+    splits: dict[str, str] | None = None
+    spending: list[list[float]] | None = None

@@ -61,3 +61,14 @@ def admit_no_chain_or_values(line: dict[str, Any]) -> dict[str, Any]:
 
 def list_no_revoked_keys(kit: dict[str, Any]) -> dict[str, Any]:
     return kit | {"revoked": {}} if "sites" in kit else kit
+
+
+def admit_no_groups(record: dict[str, Any]) -> dict[str, Any]:
+    return {"files": record["splits"], "model": record["model"], "is_coarse": True}
+
+
+def warn_of_patients_in_two_splits(result: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 had this only as a note that names a file."""
+    leaks = any("are both in training and held out" in note for note in result.get("data_notes", ()))
+    warning = f"Some of {result['name']}'s held-out patients have been trained on. Its scores may be too high."
+    return result | {"warnings": [warning] if leaks else []}

@@ -1,6 +1,7 @@
 """What follows the last round: the last stage, the final model and its test result."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
@@ -15,10 +16,20 @@ from fedaim.models.folder import save_model
 from fedaim.models.seam import LocalModel
 from fedaim.settings.base import OTHER_TASK, SPLITS
 from fedaim.storage.run_folder import RunFolder
+from fedaim.storage.site_record import Sent
 from fedaim.training.examples import examples
 from fedaim.training.falling_back import better_alone
 from fedaim.training.final_model import Settled, settle
 from fedaim.training.learner import Learner
+
+
+@dataclass
+class FromRecord:
+    """What a site's record adds to its result."""
+
+    epsilon: float | None = None
+    earlier_runs: list[Sent] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 def finish(
@@ -26,7 +37,7 @@ def finish(
     train: Batches,
     folder: RunFolder,
     notes: Sequence[str] = (),
-    epsilon: float | None = None,
+    recorded: FromRecord | None = None,
     has_partners: bool = False,
     train_alone: Callable[[], RunFolder] | None = None,
 ) -> ClientResult:
@@ -62,7 +73,7 @@ def finish(
         fine_tuned=settled.fine_tuned,
         kept_alone=bool(kept_alone),
         ancestors=folder.ancestors,
-        epsilon=epsilon,
+        **vars(recorded or FromRecord()),
         predictor_weight=predictor_weight,
         second_opinion=second_opinion,
         notes=[*scores.notes, *other.notes, *learner.model.notes, *sampling, *settled.notes, *notes],

@@ -1,23 +1,13 @@
 """Starts a site's model from its model in an earlier run, whose words and answers may have been other ones."""
 
-from pathlib import Path
-
 import torch
 
 from fedaim.errors import FedaimError
 from fedaim.federation.parts import Part, Parts
 from fedaim.models.families import family_of
 from fedaim.models.seam import LocalModel
-from fedaim.storage.formats import SITE_RECORD
 from fedaim.storage.origin import SiteOrigin
 from fedaim.training.learner import Learner
-
-
-def write_record(learner: Learner, origin: SiteOrigin | None, path: Path) -> None:
-    """What a run that goes on from this one must know. Withdrawn images stay in it, in case they come back."""
-    if not path.exists():
-        splits = (origin.splits or {} if origin else {}) | learner.dataset.splits_by_content()
-        SITE_RECORD.write(path, {"splits": splits, "model": learner.model.description()})
 
 
 def kept_in_first_round(learner: Learner, origin: SiteOrigin, parts: Parts) -> set[str]:
@@ -39,16 +29,16 @@ def _gives_way(part: Part) -> bool:
 
 def inherit(learner: Learner, origin: SiteOrigin, parts: Parts) -> list[str]:
     """Returns notes for the report."""
-    member, model, notes = learner.member, learner.model, _notes_on_images(learner, origin)
+    member, model = learner.member, learner.model
     if origin.backbone not in (None, learner.features.cache.extractor.key):
         raise FedaimError(
             f"{member.name}: the weights of {learner.features.settings.backbone} have changed since the run in "
             "--from. Put the earlier ones back."
         )
     if origin.decoder != member.decoder:
-        return [*notes, f"{member.name} had the decoder {origin.decoder}, so its {member.decoder} starts untrained."]
+        return [f"{member.name} had the decoder {origin.decoder}, so its {member.decoder} starts untrained."]
     replaced = filter(_gives_way, _newly_shared(member.name, origin, parts))
-    notes += [f"{member.name}'s own {part.name} gives way to the shared one." for part in replaced]
+    notes = [f"{member.name}'s own {part.name} gives way to the shared one." for part in replaced]
     if origin.description is None:
         shapes = [{name: array.shape for name, array in side.items()} for side in (origin.weights, model.weights())]
         if origin.data != learner.dataset.content_id() or shapes[0] != shapes[1]:
@@ -80,18 +70,3 @@ def _copy_weights(earlier: LocalModel, model: LocalModel) -> list[str]:
         elif name not in rows or name in old:  # else its words are all new
             afresh.append(name)
     return afresh
-
-
-def _notes_on_images(learner: Learner, origin: SiteOrigin) -> list[str]:
-    name, dataset = learner.member.name, learner.dataset
-    if origin.data == dataset.content_id():
-        return []
-    forgetting = "Withdrawing images does not make the weights forget them."
-    if origin.splits is None:
-        return [
-            f"{name}'s data has changed, and fedaim 0.1 did not record its splits. Images split by their names keep "
-            f"theirs; check any lists of your own. {forgetting}"
-        ]
-    present = set(dataset.digests.values())
-    gone = sum("train" in split and digest not in present for digest, split in origin.splits.items())
-    return [f"{name} no longer has {gone:,} images that it once trained on. {forgetting}"] if gone else []

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import fedaim
 from fedaim import FedaimError
-from fedaim.data.dataset import History
+from fedaim.data.history import History
 from fedaim.data.split_names import split_in_file_name
 from fedaim.settings.base import SPLITS
 from tests.data.sites import all_samples, load_site, number_of, png, write_files

@@ -1,0 +1,40 @@
+"""What earlier work has fixed about a site's data, and the splits that follow from it."""
+
+import hashlib
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from fedaim.data.samples import Dataset
+from fedaim.settings.base import SPLITS
+
+
+def group_key(name: str) -> str:
+    """So that a record does not list patients' numbers."""
+    return hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class History:
+    content_id: str | None = None  # of the run that is being resumed
+    splits: Mapping[str, str] = field(default_factory=dict)  # as `Dataset.splits_by_content()` gives them
+    groups: Mapping[str, Collection[str]] = field(default_factory=dict)  # as in `Dataset.groups`
+    is_coarse: bool = False  # to read as release 0.2 did, which knew no groups and no single file of a list
+
+    def of_image(self, digest: str, files: Iterable[str]) -> list[str]:
+        """The splits that it may be in. Empty for one that is new."""
+        return self._of_all([digest] if digest in self.splits or self.is_coarse else files)
+
+    def of_group(self, name: str) -> list[str]:
+        return [] if self.is_coarse else self._of_all(self.groups.get(group_key(name), ()))
+
+    def _of_all(self, digests: Iterable[str]) -> list[str]:
+        """Where the files have no split in common, what has been trained on is not held out."""
+        known = [self.splits[digest] for digest in digests if digest in self.splits]
+        had: list[str] = [split for split in SPLITS if any(split in splits for splits in known)]
+        return [split for split in had if all(split in splits for splits in known)] or had[:1]
+
+    def with_task(self, first: Dataset) -> "History":
+        """For the site's other task."""
+        groups = {group: {*files, *self.groups.get(group, ())} for group, files in first.groups.items()}
+        splits = {**self.splits, **first.splits_by_content(self.is_coarse)}
+        return replace(self, splits=splits, groups={**self.groups, **groups})

@@ -1,0 +1,62 @@
+"""The runs that the shared weights have been through, and who took part in each."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from fedaim.storage.checkpoints import saved_values
+from fedaim.storage.formats import LINEAGE
+from fedaim.storage.run_folder import RunFolder
+
+FROM_FILE = "the shared weights in "  # and the file's name: an ancestor that is no run
+
+
+class EarlierRun(BaseModel):
+    name: str
+    updates: dict[str, int] | None = None  # by member, those that the server used. None: its members are not known
+    noise: float | None = None  # None: not known
+    rounds: int = 0  # the most that a member can have sent an update in
+
+
+@dataclass(frozen=True)
+class Past:
+    """What a server can tell one site about the earlier runs."""
+
+    updates: int = 0  # of that site, which it used
+    runs_at_most: int = 0  # that the site may have been in, if the members of some are not known
+    from_file: bool = False
+
+
+class Lineage(BaseModel):
+    runs: list[EarlierRun] = []
+
+    def past_of(self, site: str) -> Past:
+        runs = [run for run in self.runs if not run.name.startswith(FROM_FILE)]
+        used = [run.updates.get(site, 0) for run in runs if run.updates is not None]
+        unlisted = len(runs) - len(used)
+        return Past(sum(used), unlisted + sum(map(bool, used)) if unlisted else 0, len(runs) < len(self.runs))
+
+    def most_spent_by(self, site: str) -> list[tuple[float, int]] | None:
+        """The noise and the rounds of each run that it was a member of. None if that is not known."""
+        runs = [run for run in self.runs if run.updates is None or site in run.updates]
+        known = [(run.noise, run.rounds) for run in runs if run.noise is not None]
+        return known if len(known) == len(runs) else None
+
+    def save(self, folder: RunFolder) -> None:
+        if not _path(folder).exists():
+            LINEAGE.write(_path(folder), self.model_dump())
+
+    @classmethod
+    def before(cls, folder: RunFolder) -> "Lineage":
+        """Release 0.2 stored the runs' names, and the members of the last one only."""
+        if _path(folder).exists():
+            return LINEAGE.read_as(cls, _path(folder))
+        runs = [EarlierRun(name=name) for name in folder.ancestors]
+        if runs and (sites := saved_values(folder.server / "origin.safetensors").get("origin", {}).get("sites")):
+            runs[-1].updates = dict.fromkeys(sites, 1)
+        return cls(runs=runs)
+
+
+def _path(folder: RunFolder) -> Path:
+    return folder.server / "lineage.json"
