@@ -11,7 +11,7 @@ _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\u30fc\p{Thai}\p{Lao}\p{Khmer}\p{My
 _LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}\u200c\u200d]--[{_UNSPACED}]]"
 _CHARACTER = rf"(?=[{_UNSPACED}\p{{So}}])\X"
 _TOKEN = regex.compile(rf"{_CHARACTER}|{_LETTER}+(?:(?:['\u2019-]|(?<=\d)[.,:](?=\d)){_LETTER}+)*", regex.V1)
-_UNSPACED_CHARACTER = regex.compile(rf"(?=[{_UNSPACED}])\X")
+_UNSPACED_CHARACTER = regex.compile(rf"(?=[{_UNSPACED}])\X\p{{M}}*")  # \X leaves out some vowel signs
 
 
 def split_words(text: str) -> list[str]:

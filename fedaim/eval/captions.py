@@ -11,6 +11,7 @@ from fedaim.data.words import GLUE, space_characters, split_words
 from fedaim.eval import spice
 from fedaim.eval.java import JavaFailure, meteor_score, ptb_tokenize
 from fedaim.eval.scores import CAPTION_METRICS, Scores
+from fedaim.eval.spelling import plain
 
 
 def usual_metrics() -> list[str]:
@@ -59,7 +60,7 @@ def cider_of_each(references: Sequence[Sequence[str]], several: Sequence[Sequenc
 
 
 def _tokenise(texts: Sequence[str], exact: bool, notes: list[str]) -> list[str]:
-    lines = [" ".join(space_characters(text).replace("|||", " ").split()) for text in texts]
+    lines = [" ".join(space_characters(plain(text)).replace("|||", " ").split()) for text in texts]
     if exact:
         try:
             return ptb_tokenize(lines)

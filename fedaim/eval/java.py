@@ -12,10 +12,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import regex
 from pycocoevalcap.meteor import meteor
 from pycocoevalcap.tokenizer import ptbtokenizer
 
 START_SECONDS, SECONDS_PER_TEXT = 300, 0.05
+# The tokenizer deletes the letters and vowel signs that it does not know. So each that is not basic Latin, Greek or
+# Cyrillic passes through it as two Yi syllables, which it knows as letters.
+_AT_RISK = regex.compile(
+    r"[[\p{L}\p{M}\p{N}]--[\x00-\u017f\u0391-\u03c9\u0400-\u045f\p{Common}\p{Inherited}]]"
+    r"|(?<=\p{L}\p{M}{0,8})[\p{Inherited}--\p{Variation_Selector}]",
+    regex.V1,
+)
+_YI, _YI_LETTERS = 0xA000, 1165
+_YI_PAIR = regex.compile("[\ua000-\ua48c]{2}")
 
 
 class JavaFailure(Exception):
@@ -61,11 +71,22 @@ def ptb_tokenize(texts: Sequence[str]) -> list[str]:
     jar = Path(ptbtokenizer.__file__).with_name(ptbtokenizer.STANFORD_CORENLP_3_4_1_JAR)
     arguments = ["-cp", str(jar), "edu.stanford.nlp.process.PTBTokenizer", "-preserveLines", "-lowerCase"]
     with run_java(arguments, SECONDS_PER_TEXT * len(texts)) as process:
-        lines = process.communicate("".join(f"{text}\n" for text in texts))[0].split("\n")[:-1]
+        lines = process.communicate("".join(f"{_disguised(text)}\n" for text in texts))[0].split("\n")[:-1]
         if len(lines) != len(texts):
             raise ValueError
     dropped = set(ptbtokenizer.PUNCTUATIONS)
-    return [" ".join(word for word in line.rstrip().split(" ") if word not in dropped) for line in lines]
+    return [_undisguised(" ".join(word for word in line.rstrip().split(" ") if word not in dropped)) for line in lines]
+
+
+def _disguised(text: str) -> str:
+    def pair(character: str) -> str:
+        return "".join(chr(_YI + digit) for digit in divmod(ord(character), _YI_LETTERS))
+
+    return _AT_RISK.sub(lambda match: "".join(map(pair, match[0].lower())), text)
+
+
+def _undisguised(text: str) -> str:
+    return _YI_PAIR.sub(lambda match: chr((ord(match[0][0]) - _YI) * _YI_LETTERS + ord(match[0][1]) - _YI), text)
 
 
 def meteor_score(references: Sequence[Sequence[str]], predictions: Sequence[str]) -> float:

@@ -8,6 +8,7 @@ from functools import lru_cache
 from statistics import fmean
 
 from fedaim.eval.scores import VQA_METRICS, Scores
+from fedaim.eval.spelling import plain, signs_as_words
 
 # With fewer human answers than this, no prediction could reach full marks by the official rule.
 ENOUGH_ANSWERS = 4
@@ -15,6 +16,7 @@ _PUNCTUATION = ';/[]"{}()=+\\_-><@`,?!'
 _NUMBERS = {"none": "0"} | {
     word: str(value) for value, word in enumerate("zero one two three four five six seven eight nine ten".split())
 }
+_GRADE_A = re.compile(r"\ba(?= +[＋－])|^a(?=\W*$)")  # in "A+", or by itself, it is no article
 _CONTRACTIONS = """
     ain't aren't can't could've couldn't couldn't've didn't doesn't don't hadn't hadn't've hasn't haven't he'd
     he'd've he's how'd how'll how's isn't it'd it'd've it'll ma'am mightn't mightn't've might've mustn't must've
@@ -51,6 +53,12 @@ def _normalise_as_evalai(answer: str) -> str:
     return normalise(re.sub("[,?]", "", answer.lower()).replace("'s", " 's").strip())
 
 
+@lru_cache(maxsize=100_000)
+def exact_form(answer: str) -> str:
+    """The same for two answers that mean the same. Unlike the official rule, it tells "ER+" from "ER-"."""
+    return normalise(_GRADE_A.sub("ａ", signs_as_words(answer))) or plain(answer).lower()
+
+
 def is_among(references: Sequence[str], prediction: str) -> bool:
     """Whether any person gave this answer."""
     return any(accuracy([answer], prediction) for answer in references)
@@ -60,7 +68,7 @@ def accuracy(references: Sequence[str], prediction: str, rule: VqaRule = VqaRule
     """The mean, over the ways to leave one human out, of min(1, agreeing humans / 3)."""
     *answers, guess = (re.sub("[\n\t]", " ", text).strip() for text in (*references, prediction))
     if len(answers) < ENOUGH_ANSWERS:
-        return float((normalise(guess) or guess.lower()) in [normalise(a) or a.lower() for a in answers])
+        return float(exact_form(guess) in map(exact_form, answers))
     if rule is VqaRule.evalai:
         answers, guess = [_normalise_as_evalai(answer) for answer in answers], _normalise_as_evalai(guess)
     elif len(set(answers)) > 1:
