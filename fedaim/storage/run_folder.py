@@ -106,9 +106,10 @@ class RunFolder:
         """Refuse a folder that holds something else. `identity` may be a part of the whole."""
         if stored := self.description():
             if change := _first_change({key: stored.get(key) for key in identity}, dict(identity)):
-                raise FedaimError(
-                    f"{self.root}: holds a different run ({change}). Choose another --out, or undo the change."
-                )
+                fix = "Choose another --out, or undo the change."
+                if change.startswith("data") and stored.get("kind") in ("run", "site"):
+                    fix = f"Choose another --out, with --from {self.root} to go on from it, or undo the change."
+                raise FedaimError(f"{self.root}: holds a different run ({change}). {fix}")
         elif (self.root / "run.json").exists():
             return  # see `forget_unused`
         elif taken := [name for name in _OURS if (self.root / name).exists()]:

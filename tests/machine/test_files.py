@@ -49,6 +49,12 @@ def test_a_file_or_a_folder_in_the_way_is_named(tmp_path):
             write_atomically(tmp_path / name, "")
 
 
+def test_a_run_whose_data_has_changed_points_to_going_on(tmp_path):
+    folder = RunFolder(tmp_path)
+    with folder.claim({"kind": "run", "data": {"a": "before"}}), pytest.raises(FedaimError, match="with --from"):
+        folder.check({"kind": "run", "data": {"a": "after"}})
+
+
 def test_on_windows_a_killed_run_is_not_taken_for_a_running_one(tmp_path):
     folder = RunFolder(tmp_path)
     with folder.claim({"kind": "run"}), patch.object(sys, "platform", "win32"):
