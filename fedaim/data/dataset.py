@@ -27,6 +27,7 @@ from fedaim.errors import FedaimError
 from fedaim.machine.terminal import log
 from fedaim.settings.base import OTHER_TASK, SPLITS, Split
 from fedaim.settings.data import DataSettings
+from fedaim.settings.view import View
 
 
 def load_dataset(settings: DataSettings, history: History | None = None) -> Dataset:
@@ -60,6 +61,7 @@ def _with_other_task(first: Dataset, settings: DataSettings, history: History) -
         lengths=second.lengths | first.lengths,
         files=second.files | first.files,
         groups={g: first.groups.get(g, set()) | second.groups.get(g, set()) for g in first.groups | second.groups},
+        viewed=second.viewed | first.viewed,
         skipped=list(dict.fromkeys(first.skipped + second.skipped)),
         notes=list(dict.fromkeys(first.notes + second.notes)),
         unnamed=sorted(set(first.unnamed) & set(second.unnamed)),
@@ -96,9 +98,9 @@ def _split_as_first_release(settings: DataSettings, history: History) -> Dataset
     return None
 
 
-def load_test_set(settings: DataSettings) -> Dataset:
-    """All of `settings.test`, or its test rows if it marks some as such."""
-    loader = _Loader(settings)
+def load_test_set(settings: DataSettings, view: View | None = None) -> Dataset:
+    """All of `settings.test`, or its test rows if it marks some as such. `view` is a stored model's."""
+    loader = _Loader(settings, view=view)
     samples = loader.read(settings.test)
     loader.images.locate([(settings.test[0], [sample.image for sample in samples])])
     samples = loader.located(samples)
@@ -113,13 +115,13 @@ def _noted(dataset: Dataset) -> Dataset:
 
 
 class _Loader:
-    def __init__(self, settings: DataSettings, as_first_release: bool = False) -> None:
+    def __init__(self, settings: DataSettings, as_first_release: bool = False, view: View | None = None) -> None:
         self.settings, self.as_first_release = settings, as_first_release
         self.sources = settings.annotations or (() if settings.train else (settings.images,))
         self.folder = ImageFolder(settings.images, settings.follow_links, as_first_release)
         options = settings.task, settings.columns, settings.encoding, as_first_release
         self.reader = Reader(*options, narrow=self.folder.narrowed, packed=self.folder.packed)
-        self.images = SiteImages(self.folder, as_first_release)
+        self.images = SiteImages(self.folder, as_first_release, view or settings.view)
         self.rows_read = 0
 
     def load(self, history: History, when: str = "in the earlier run") -> Dataset:
@@ -256,6 +258,8 @@ class _Loader:
             files={image: result.files for image, result in good.items() if result.files},
             notes=[*self.reader.findings.notes, *self.folder.notes, *warnings_on(good)],
             unnamed=[image for image in (*self.folder.images, *packed) if image not in named],
+            view=self.images.view,
+            viewed=self.images.viewed(),
         )
 
     def _check_complete(self, dataset: Dataset) -> None:

@@ -15,6 +15,7 @@ from fedaim.data.containers.stored import OnDisk, Stored
 from fedaim.data.images.decoding import Wanted
 from fedaim.data.images.frames import read_frames
 from fedaim.settings.base import Split
+from fedaim.settings.view import DEFAULT_VIEW, View
 
 
 class TrueBox(NamedTuple):
@@ -64,6 +65,8 @@ class Dataset:
     also: dict[Split, list[Sample]] = field(default_factory=dict)  # the samples of the site's other task
     # By `group_key`, the digests of each group's files. A column of patients counts, and so do rows that are left out.
     groups: dict[str, set[str]] = field(default_factory=dict)
+    view: View = DEFAULT_VIEW
+    viewed: set[str] = field(default_factory=set)  # the images whose pixels depend on the view
 
     def of_both_tasks(self, split: Split) -> list[Sample]:
         return self.splits[split] + self.also[split] if self.also else self.splits[split]
@@ -76,11 +79,14 @@ class Dataset:
 
     def open_frames(self, image: str, most: int = 1, at_least: int = 1024) -> list[Image]:
         """Upright RGB, wherever it is stored. A large picture comes back smaller, its sides still `at_least` long."""
-        return read_frames(self.stored(image), Wanted(most, at_least)).pictures
+        return read_frames(self.stored(image), Wanted(most, at_least, view=self.view)).pictures
 
     def key(self, image: str) -> str:
         """What a cache of features knows it by."""
-        return f"{self.digests[image]}-{self.lengths[image]}" if image in self.lengths else self.digests[image]
+        return f"{self._as_seen(image)}-{self.lengths[image]}" if image in self.lengths else self._as_seen(image)
+
+    def _as_seen(self, image: str) -> str:
+        return self.digests[image] + self.view.mark if image in self.viewed else self.digests[image]
 
     def contents(self, image: str) -> list[str]:
         """The digest of each of its files."""
@@ -99,10 +105,10 @@ class Dataset:
         return {digest: "+".join(splits) for digest, splits in found.items()}
 
     def content_id(self) -> str:
-        """Changes with any image, text or split, and not when the folder moves."""
+        """Changes with any image, view, text or split, and not when the folder moves."""
         digest = hashlib.sha256()
         for split in self.splits:
             for s in self.of_both_tasks(split):
-                parts = [split, self.digests[s.image], s.question, s.references, *s.objects]
+                parts = [split, self._as_seen(s.image), s.question, s.references, *s.objects]
                 digest.update(json.dumps(parts).encode())
         return digest.hexdigest()

@@ -4,6 +4,7 @@ Files appear by rename, so any number of runs may share the cache or be killed w
 """
 
 import io
+import re
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
@@ -80,6 +81,8 @@ class FeatureCache(FeatureStore):
     def path(self, digest: str) -> Path:
         """A sample with several frames has a file for each number of them that is taken. See `Dataset.key`."""
         digest, _, length = digest.partition("-")
+        if self.extractor.key.startswith("imported-"):  # those were not computed from our pixels
+            digest = _digest_in(digest)
         return super().path(f"{digest}-{min(int(length), self.extractor.frames)}" if length else digest)
 
     def extract(self, sources: Sequence[Source]) -> np.ndarray:
@@ -102,15 +105,14 @@ class FeatureCache(FeatureStore):
         if dataset.packed:
             missing.sort(key=lambda key: stored_order(files[key]))
         size = max(1, self.extractor.batch_size // (self.extractor.frames if dataset.lengths else 1))
+        wanted = Wanted(self.extractor.frames, view=dataset.view)
         batches = (
             {key: files[key].fetched() for key in missing[start : start + size]}
             for start in range(0, len(missing), size)
         )
 
         def store(batch: dict[str, Stored]) -> None:
-            samples = [
-                load_checked(at, key.partition("-")[0], Wanted(self.extractor.frames)) for key, at in batch.items()
-            ]
+            samples = [load_checked(at, _digest_in(key), wanted) for key, at in batch.items()]
             for key, array in zip(batch, self._of_frames(samples), strict=True):
                 self.put(key, array)
 
@@ -120,3 +122,8 @@ class FeatureCache(FeatureStore):
             finished = map_ahead(pool, store, batches, _BATCHES_AHEAD)
             for _ in in_batches(missing[size:], size, "Extracting features"):
                 next(finished)
+
+
+def _digest_in(key: str) -> str:
+    """Without the mark of a view or a number of frames."""
+    return re.split("[+-]", key)[0]

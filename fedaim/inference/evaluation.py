@@ -23,7 +23,7 @@ def evaluate(
     model: Model, data: DataSettings, out: Path, shuffle_images: bool = False, rule: VqaRule = VqaRule.official
 ) -> tuple[dict[str, float], Assessment]:
     """Write predictions.json, scores.json and assessment.json. Shuffling shows what the images are worth."""
-    dataset = load_test_set(data)
+    dataset = load_test_set(data, model._view)
     log_skipped(data.test[0].name, dataset.skipped)
     cache = model._cache
     cache.fill(dataset)

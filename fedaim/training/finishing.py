@@ -52,7 +52,7 @@ def finish(
         settled = Settled(None, notes=[note])
         predictor_weight, second_opinion = alone.predictor_weight, alone.second_opinion
     out = folder.model(member.name)
-    save_model(out, model, member, learner.features.settings, learner.features.cache.extractor.key)
+    save_model(out, model, member, learner.features.settings, learner.features.cache.extractor.key, dataset.view)
     test = learner.batches("test")
     predictions = model.predict_all(test)
     write_predictions(out / "predictions.json", member.task, test.samples, predictions)
