@@ -159,7 +159,8 @@ def headline(comparisons: Sequence[Comparison]) -> str:
     for metric, group in by_metric(measured(comparisons)).items():
         means, average = mean_over_sites(group), "average " * (len(group) > 1)
         changes.append(f"{average}{metric} was {means['alone']:.1f} alone and {means['federated']:.1f} federated")
-    return f"Joining {listed(clauses)}{': ' if changes else ''}{'; '.join(changes)}."
+    left_out = ", leaving out each site that kept its own model" * any(c.kept_alone for c in comparisons)
+    return f"Joining {listed(clauses)}" + (f": {'; '.join(changes)}{left_out}." if changes else ".")
 
 
 def _with(verdict: str, comparisons: Sequence[Comparison]) -> str | None:

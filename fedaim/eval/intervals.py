@@ -44,5 +44,5 @@ def too_few(images: int, groups: Sequence[int] = ()) -> str | None:
         return None
     held = counted(images, "image")
     if count < images:
-        held += f" from only {counted(count, 'group')} (such as a patient)"
+        held += f" from only {counted(count, 'group')} (such as {'a patient' if count == 1 else 'patients'})"
     return f"its test split has {'only ' * (count == images)}{held}, and {FEWEST_GROUPS} or more are needed"

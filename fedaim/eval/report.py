@@ -13,7 +13,7 @@ from fedaim.eval.charts import Axis, LineChart, line_chart
 from fedaim.eval.comparison import Comparison, arms_of, by_metric, headline, mean_over_sites, measured
 from fedaim.eval.heading import run_heading
 from fedaim.eval.intervals import FEWEST_GROUPS
-from fedaim.eval.pages import render
+from fedaim.eval.pages import counted, render
 from fedaim.eval.results import ClientResult
 from fedaim.eval.vqa import is_among
 from fedaim.federation.overlap import Overlap
@@ -24,6 +24,15 @@ from fedaim.storage.run_folder import RunFolder
 FORMAT = 1
 
 
+def leaks(results: Sequence[ClientResult], overlaps: Sequence[Overlap], name_files: bool = False) -> list[str]:
+    """Each warning, once, that a score was measured on something that had been trained on."""
+    found = {warning: warning for result in results for warning in result.warnings}
+    for overlap in (overlap for overlap in overlaps if overlap.spoils_scores):
+        unnamed = str(replace(overlap, example=""))
+        found[unnamed] = str(overlap) if name_files else unnamed
+    return list(found.values())
+
+
 def write_run_report(
     folder: RunFolder,
     agreement: Agreement,
@@ -32,6 +41,7 @@ def write_run_report(
     comparisons: Sequence[Comparison] = (),
 ) -> None:
     kept = {"task", "decoder", "test", "images", "best_round", "rounds", "epsilon", "ancestors", "kept_alone"}
+    kept |= {"earlier_runs"}
     clients = {
         result.name: {
             **result.model_dump(include=kept),
@@ -45,10 +55,15 @@ def write_run_report(
         }
         for result in results
     }
-    warnings = [str(overlap) for overlap in overlaps if overlap.spoils_scores]
+    warnings = leaks(results, overlaps)
     summary = {"format": FORMAT, "topology": agreement.topology, "clients": clients, "warnings": warnings}
     write_json(folder.metrics, summary)
     write_page(folder, agreement, results, overlaps, comparisons)
+
+
+def sent_before(result: ClientResult) -> str:
+    updates, runs = sum(run.updates for run in result.earlier_runs), len(result.earlier_runs)
+    return f"{result.name} had sent {counted(updates, 'update')} in {counted(runs, 'earlier run')}."
 
 
 def write_comparisons(folder: RunFolder, comparisons: Sequence[Comparison]) -> None:
@@ -79,6 +94,8 @@ def write_page(
         "headline": headline(comparisons) if comparisons else None,
         "averages": {metric: mean_over_sites(group) for metric, group in tested.items()},
         "elsewhere": {metric: _elsewhere(group) for metric, group in tested.items() if _differs(group)},
+        "common": [overlap for overlap in overlaps if not overlap.spoils_scores],
+        "sent_before": sent_before,
         "fewest": FEWEST_GROUPS,
         "arms_of": arms_of,
         "is_among": is_among,
@@ -87,9 +104,8 @@ def write_page(
         "curves": _curves,
         "axis": Axis.covering,
     }
-    write_atomically(folder.report, render("report.html", **facts, overlaps=overlaps, whole=True))
-    unnamed = [replace(overlap, example="") for overlap in overlaps]
-    write_atomically(folder.summary, render("report.html", **facts, overlaps=unnamed, whole=False))
+    for path, whole in ((folder.report, True), (folder.summary, False)):
+        write_atomically(path, render("report.html", **facts, leaks=leaks(results, overlaps, whole), whole=whole))
 
 
 def _differs(group: Sequence[Comparison]) -> bool:

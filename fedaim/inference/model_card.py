@@ -1,5 +1,6 @@
 """A Hugging Face model card, from model.json and from the run folder around it."""
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from fedaim.errors import FedaimError
 from fedaim.eval.assessment import assessment_of, why_no_interval
 from fedaim.eval.glossary import explain
 from fedaim.eval.pages import render
+from fedaim.eval.report import sent_before
 from fedaim.eval.results import ClientResult
 from fedaim.eval.scores import MAIN_METRIC
 from fedaim.features.regions import IMPORTED
@@ -82,6 +84,8 @@ def model_card(
         model=stored,
         result=result,
         settings=settings,
+        warnings=_warnings(run, result) if result else [],
+        sent_before=sent_before,
         is_pooled=is_pooled,
         no_interval=result and why_no_interval(result),
         assessment_of=assessment_of,
@@ -93,6 +97,16 @@ def model_card(
         explain=explain,
     )
     return card, needs
+
+
+def _warnings(run: RunFolder, result: ClientResult) -> list[str]:
+    """Earlier releases kept the images that sites have in common only in metrics.json, and named a file there."""
+    try:
+        of_all = json.loads(run.metrics.read_bytes()).get("warnings", ()) if run.metrics.exists() else ()
+    except ValueError:
+        raise FedaimError(f"{run.metrics}: is damaged. Give the run's command again to write it anew.") from None
+    own = (warning for warning in of_all if re.match(rf"[\d,]+ of {re.escape(result.name)}'s ", warning))
+    return list(dict.fromkeys([*result.warnings, *(re.sub(r"(?s), such as .*(?=\. Its )", "", text) for text in own)]))
 
 
 def _public_name(name: str) -> str:

@@ -130,8 +130,9 @@ def test_vfl_says_how_much_is_shared_and_a_clash_is_reported(cli, federation, tm
     overrides |= {"clients.site-c.test": "site-c/questions_train.csv"}
     shown = cli("run", federation, "--out", tmp_path, *as_flags({**TINY, **overrides}))
     assert "24 of site-c's 24 train images (100%) are among site-a's training images" in shown.err
-    warning = "24 of site-c's 24 test images (100%) are among site-a's training images, such as scene_0000.png"
-    assert warning in shown.err and warning in json.loads((tmp_path / "metrics.json").read_text())["warnings"][0]
+    warning = "24 of site-c's 24 test images (100%) are among site-a's training images"
+    assert f"{warning}, such as scene_0000.png" in shown.err
+    assert f"{warning}. " in json.loads((tmp_path / "metrics.json").read_text())["warnings"][0]
 
 
 def test_the_report_stands_alone_and_users_text_stays_text(federation, tmp_path):
