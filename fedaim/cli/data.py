@@ -129,7 +129,8 @@ def init(
 def _print_choice(name: str, client: "FoundClient") -> None:
     say(f"{name}: {client.task}, with the images in {client.images}")
     for role, paths in client.files.items():
-        say(f"  {role}: {paths[0]}" + (f" and {len(paths) - 1} more shards" if len(paths) > 1 else ""))
+        rest = f" and {len(paths) - 1} more shards" if len(paths) > 5 else "".join(f", {path}" for path in paths[1:])
+        say(f"  {role}: {paths[0]}{rest}")
     if client.files and not client.can_train:
         log.warning("%s: has only files that call themselves test or validation. Set `train` before a run.", name)
     elif missing := [split for split in SPLITS if split not in client.files]:

@@ -9,25 +9,26 @@ from itertools import chain
 from pathlib import Path
 
 from fedaim.data.annotations.boxes import read_boxes
-from fedaim.data.annotations.columns import TASK_FIELDS
+from fedaim.data.annotations.columns import TASK_FIELDS, agreed_columns
 from fedaim.data.annotations.name_lists import read_name_lists
 from fedaim.data.annotations.patterns import expanded
-from fedaim.data.annotations.readers import NoSamples, Reader, agreed_columns
+from fedaim.data.annotations.readers import NoSamples, Reader
 from fedaim.data.assignment import Assignment
 from fedaim.data.containers.stored import OnDisk
 from fedaim.data.history import History
 from fedaim.data.images.checks import Checked, warnings_on
 from fedaim.data.images.files import NOT_UTF8, printable
 from fedaim.data.images.folder import ImageFolder
+from fedaim.data.images.several import apart_from_span
 from fedaim.data.images.site import SiteImages
 from fedaim.data.samples import Dataset, Sample, Skipped
-from fedaim.data.skips import first_skips, stop_if_many
+from fedaim.data.skips import NO_REFERENCES, first_skips, stop_if_many
 from fedaim.data.splits import Splits, by_image, with_unique_ids
 from fedaim.errors import FedaimError
 from fedaim.machine.terminal import log
 from fedaim.settings.base import OTHER_TASK, SPLITS, Split
 from fedaim.settings.data import DataSettings
-from fedaim.settings.view import View
+from fedaim.settings.view import DEFAULT_VIEW, EARLIER_VIEW, View
 
 
 def load_dataset(settings: DataSettings, history: History | None = None) -> Dataset:
@@ -46,13 +47,13 @@ def load_dataset(settings: DataSettings, history: History | None = None) -> Data
     return _noted(dataset)
 
 
-def _with_other_task(first: Dataset, settings: DataSettings, history: History) -> Dataset:
+def _with_other_task(first: Dataset, settings: DataSettings, history: History, as_0_2: bool = False) -> Dataset:
     """A file or a group that both tasks use has the first task's split."""
     if settings.also is None:
         return first
     own = {key: getattr(settings, key) for key in DataSettings.model_fields} | dict(settings.also)
     other = DataSettings.model_validate(own | {"task": OTHER_TASK[settings.task], "boxes": (), "also": None})
-    second = _Loader(other).load(history.with_task(first), f"for {settings.task}")
+    second = _Loader(other, as_0_2=as_0_2).load(history.with_task(first), f"for {settings.task}")
     return replace(
         first,
         also=second.splits,
@@ -76,11 +77,12 @@ def _as_begun(settings: DataSettings, history: History) -> Dataset | None:
 
     def as_0_2() -> Dataset:
         coarse = replace(history, is_coarse=True)
-        return _with_other_task(_Loader(settings).load(coarse), settings, coarse)
+        return _with_other_task(_Loader(settings, as_0_2=True).load(coarse), settings, coarse, as_0_2=True)
 
-    for read, may_be in ((as_0_1, not settings.also), (as_0_2, settings.also or history.splits)):
+    may_be = history.content_id and settings.view == DEFAULT_VIEW and settings.join_lines is None
+    for read in (as_0_2,) if settings.also else (as_0_2, as_0_1):
         with suppress(FedaimError):
-            if history.content_id and may_be and (dataset := read()).content_id() == history.content_id:
+            if may_be and (dataset := read()).content_id() == history.content_id:
                 dataset.notes.append(
                     f"{settings.images}: this run keeps the samples and splits that it began with. A new run would "
                     "read the files differently: `fedaim data check` shows how."
@@ -115,13 +117,21 @@ def _noted(dataset: Dataset) -> Dataset:
 
 
 class _Loader:
-    def __init__(self, settings: DataSettings, as_first_release: bool = False, view: View | None = None) -> None:
+    def __init__(
+        self, settings: DataSettings, as_first_release: bool = False, as_0_2: bool = False, view: View | None = None
+    ) -> None:
         self.settings, self.as_first_release = settings, as_first_release
         self.sources = settings.annotations or (() if settings.train else (settings.images,))
         self.folder = ImageFolder(settings.images, settings.follow_links, as_first_release)
         options = settings.task, settings.columns, settings.encoding, as_first_release
-        self.reader = Reader(*options, narrow=self.folder.narrowed, packed=self.folder.packed)
-        self.images = SiteImages(self.folder, as_first_release, view or settings.view)
+        self.reader = Reader(
+            *options,
+            narrow=self.folder.narrowed,
+            packed=self.folder.packed,
+            as_earlier=as_0_2,
+            join_lines=settings.join_lines,
+        )
+        self.images = SiteImages(self.folder, as_first_release, EARLIER_VIEW if as_0_2 else view or settings.view)
         self.rows_read = 0
 
     def load(self, history: History, when: str = "in the earlier run") -> Dataset:
@@ -224,7 +234,10 @@ class _Loader:
         return [sample for sample in samples if sample.split not in others]
 
     def _listed(self, names: list[str], file: Path, pool: list[Sample]) -> list[Sample]:
-        groups, images = by_image(pool), dict.fromkeys(map(self.images.name_of, names))
+        groups = defaultdict(list)  # a video stands for its segments
+        for sample in pool:
+            groups[apart_from_span(sample.image)[0]].append(sample)
+        images = dict.fromkeys(map(self.images.name_of, names))
         self.reader.skipped += [
             Skipped(image, f"is in {file.name} but has no text") for image in images if image not in groups
         ]
@@ -240,7 +253,7 @@ class _Loader:
             if split != "test" or any(sample.references for sample in samples):
                 blank = [sample for sample in samples if not sample.references]
                 if len(blank) < len(samples):
-                    unusable += [Skipped(sample.image, "has no caption or answer") for sample in blank]
+                    unusable += [Skipped(sample.image, NO_REFERENCES) for sample in blank]
                     samples = [sample for sample in samples if sample.references]
             splits[split] = with_unique_ids([sample for sample in samples if sample.image in good])
         badly_named = [Skipped(printable(name), NOT_UTF8) for name in self.folder.badly_named]

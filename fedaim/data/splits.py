@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 
 from fedaim.data.images.files import without_suffix
 from fedaim.data.images.names import fold_name
-from fedaim.data.images.several import JOIN
+from fedaim.data.images.several import JOIN, apart_from_span
 from fedaim.data.samples import Sample, Skipped
 from fedaim.errors import FedaimError
 from fedaim.settings.base import SPLITS, Split
@@ -36,7 +36,7 @@ def telling_names(images: Sequence[str], as_first_release: bool = False) -> dict
     A stem that many images share, as in case1/scan.png and case2/scan.png, tells nothing, and gets its folders.
     A few that share one may be versions of one picture, and stay together.
     """
-    names = {image: PurePosixPath(image).stem for image in images}
+    names = {image: PurePosixPath(apart_from_span(image)[0]).stem for image in images}
     depth, most = 1, max(2, len(images) // 100)
     while not as_first_release:
         counts = Counter(map(fold_name, names.values()))
@@ -53,7 +53,8 @@ def telling_names(images: Sequence[str], as_first_release: bool = False) -> dict
 
 def _with_shared_frames(groups: dict[str, str], images: Sequence[str]) -> dict[str, str]:
     """Samples that have a file in common form one group, with any groups that they are in."""
-    named = Counter(part for image in images for part in set(image.split(JOIN)))
+    files = {image: apart_from_span(image)[0].split(JOIN) for image in images}
+    named = Counter(part for parts in files.values() for part in set(parts))
     inside = {part: folder for part in named if (folder := part.rpartition("/")[0]) in named}  # a slice of a series
     if max(named.values(), default=0) < 2 and not inside:
         return groups
@@ -65,7 +66,7 @@ def _with_shared_frames(groups: dict[str, str], images: Sequence[str]) -> dict[s
             parents[node] = node = parents[parents[node]]
         return node
 
-    nodes = {image: [(1, inside.get(part, part)) for part in image.split(JOIN)] for image in images}
+    nodes = {image: [(1, inside.get(part, part)) for part in parts] for image, parts in files.items()}
     for image, own in nodes.items():
         roots = {root(node) for node in [*own, *([(0, groups[image])] if image in groups else [])]}
         parents |= dict.fromkeys(roots, min(roots))

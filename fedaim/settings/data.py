@@ -10,6 +10,8 @@ from fedaim.settings.view import Bands, View, Window
 
 
 def _check_header(value: object) -> object:
+    if isinstance(value, list | tuple) and value and all(isinstance(one, str) for one in value):
+        return " + ".join(value)
     is_position = type(value) is int and 1 <= value <= 1000
     if not (value is None or is_position or isinstance(value, str)):
         raise ValueError('write a header such as "photo id", or the position of a column from 1 to 1000')
@@ -17,6 +19,7 @@ def _check_header(value: object) -> object:
 
 
 # A header, a path to a nested field such as "report.findings", or a position from 1. "" reads no column.
+# The texts under "findings + impression" are joined.
 Header = Annotated[str | int | None, BeforeValidator(_check_header)]
 
 
@@ -32,6 +35,12 @@ class Columns(Settings):
     question_id: Annotated[Header, Earlier(None)] = None
     answer_type: Annotated[Header, Earlier(None)] = None
     choices: Annotated[Header, Earlier(None)] = None  # a list, in which the answer is a position or a letter
+    key: Annotated[Header, Earlier(None)] = None  # that several tables share
+    keep: Annotated[Header, Earlier(None)] = None  # false where a row is to be left out
+    context: Annotated[Header, Earlier(None)] = None  # the rest of the question
+    history: Annotated[Header, Earlier(None)] = None  # pairs of earlier questions and answers
+    start: Annotated[Header, Earlier(None)] = None  # of a part of a video
+    end: Annotated[Header, Earlier(None)] = None
 
 
 class OtherTask(Settings):

@@ -195,7 +195,11 @@ def test_an_answer_that_points_into_its_choices(tmp_path, answer):
         lambda n: {"image": f"{n}.png", "question": ASKED, "options": ["no", f"text {n}"], "answer": answer}
     )
     write_files(tmp_path, {**images(), "a": records})
-    assert "look like letters or positions" in load_site(tmp_path, "vqa", annotations="a").notes[0]
+    if answer == 1:
+        with pytest.raises(FedaimError, match=r'from 0 or from 1. If from 0, set columns = { choices = "options" }'):
+            load_site(tmp_path, "vqa", annotations="a")
+    else:
+        assert numbers_by_split(load_site(tmp_path, "vqa", annotations="a"))
     assert numbers_by_split(load_site(tmp_path, "vqa", annotations="a", columns={"choices": "options"}))
     write_files(tmp_path, {"a": records.replace('"no", ', "")})
     with pytest.raises(FedaimError, match=r"line 1: .* not a letter or a position from 0 in its 1 choices"):
@@ -214,7 +218,7 @@ def test_a_record_without_its_text_never_makes_the_test_split_blind(tmp_path, bl
     [
         (" \n", "is empty"),
         ('```json\n[{"image": "a.png"}]\n```', "line 1: is a comment or a Markdown fence"),
-        ("path,findings,impression\na.png,b,c", "it starts with 'path', 'findings', 'impression'"),
+        ("path,befund,urteil\na.png,b,c", "it starts with 'path', 'befund', 'urteil'"),
     ],
 )
 def test_the_true_cause_is_named(tmp_path, content, message):

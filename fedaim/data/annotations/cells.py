@@ -66,7 +66,13 @@ def as_texts(value: Any) -> list[str]:
         with suppress(ValueError, RecursionError):
             value = json.loads(value)["text"]
     items = value if isinstance(value, list) else [value]
+    if dict in map(type, items):  # Label Studio's, for several annotations with several texts each
+        items = [text for item in items for text in _listed_texts(item)]
     return [text for item in items if (text := _one_line(item if type(item) is str else _spell(item)))]
+
+
+def _listed_texts(item: Any) -> list[Any]:
+    return item["text"] if isinstance(item, dict) and isinstance(item.get("text"), list) else [item]
 
 
 @lru_cache(maxsize=50_000)  # the same few answers recur millions of times

@@ -2,13 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from fedaim.data.annotations.columns import Row, Schema
 from fedaim.data.annotations.records import Records
 from fedaim.data.annotations.text_files import check_size, parse_json, read_text
+from fedaim.data.annotations.wrapped import are_reports
+from fedaim.data.annotations.xml_records import records_in
 from fedaim.data.containers.archives import InTar, archive_files
 from fedaim.data.containers.stored import OnDisk, Stored
 from fedaim.data.images.files import (
@@ -22,13 +24,31 @@ from fedaim.data.images.files import (
     without_suffix,
 )
 from fedaim.data.images.packed import PackedImages, is_shard
+from fedaim.data.skips import NO_TEXT
 from fedaim.data.split_names import split_in_folders, split_in_path, split_named
 from fedaim.errors import FedaimError
 
 METADATA_FILES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 SIDECAR_SUFFIXES = (".txt", ".caption", ".captions", ".json")
-_TABLE = re.compile(r"\.(json|jsonl|ndjson|csv|tsv|txt|token|parquet|xlsx)(\.(gz|bz2|xz))?$")
+_TABLE = re.compile(r"\.(json|jsonl|ndjson|csv|tsv|txt|token|parquet|xlsx|xml)(\.(gz|bz2|xz))?$")
 _ABOUT_THE_DATA = re.compile(r"(readme|licen[cs]e|dataset_infos?|dataset_dict|state)\b")
+_REPORT_NAMES = ("report", "findings", "caption")
+_PATIENT_FOLDER = re.compile(r"(p|patient|sub|subject)[ _-]?\d+", re.IGNORECASE)
+
+
+def reports_of_folders(files: Iterable[str], images: Iterable[str]) -> dict[str, list[str]]:
+    """The texts of each folder that is a study: beside it under its name, or inside it."""
+    texts = defaultdict(list)
+    for name in files:
+        if name.lower().endswith(SIDECAR_SUFFIXES):
+            texts[name.rpartition(".")[0].lower()].append(name)
+    found = {}
+    for folder in dict.fromkeys(image.rpartition("/")[0] for image in images if "/" in image):
+        own = folder.rpartition("/")[2]
+        stems = (folder, *(f"{folder}/{name}" for name in (own, *_REPORT_NAMES)))
+        if not split_named(own) and (names := next(filter(None, (texts.get(s.lower()) for s in stems)), None)):
+            found[folder] = names
+    return found if len(found) > 1 else {}  # one alone is rather a table, such as images.json
 
 
 def is_table(name: str) -> bool:
@@ -61,7 +81,10 @@ class Collection:
         if metadata := [name for name in self._files if name.rpartition("/")[2].lower() in METADATA_FILES]:
             yield from self._metadata_rows(sorted(metadata, key=lambda name: name.split("/")))
         elif sidecars := self._sidecars():
-            yield from self._sidecar_rows(sidecars)
+            yield from self._sidecar_rows(sidecars, self._images)
+        elif studies := reports_of_folders(self._files, self._images):
+            folders = dict.fromkeys(image.rpartition("/")[0] or image for image in self._images)
+            yield from self._sidecar_rows(studies, list(folders), are_studies=True)
         elif self._holds_only_texts():
             yield from self._text_rows()
         else:
@@ -106,15 +129,17 @@ class Collection:
         folder, _, last = name.rpartition("/")
         return (folder, last.partition(".")[0]) if isinstance(self._members.get(name), InTar) else None
 
-    def _sidecar_rows(self, sidecars: dict[str, list[str]]) -> Iterator[Row]:
+    def _sidecar_rows(
+        self, sidecars: dict[str, list[str]], samples: Sequence[str], are_studies: bool = False
+    ) -> Iterator[Row]:
         chosen = {}
         for image, names in sidecars.items():
             is_json = [name.lower().endswith(".json") for name in names]
             chosen[image] = [names[is_json.index(kind)] for kind in (True, False) if kind in is_json]
         used = {name for names in chosen.values() for name in names}
         texts = {name: self._text(name) for name in self._files if name in used}  # in stored order
-        records = Records(self._schema)
-        for image in self._images:
+        records, captions = Records(self._schema), self._captions(texts, are_studies)
+        for image in samples:
             rows: list[dict[str, Any]] = [{"caption" if self._schema.task == "captioning" else "question": None}]
             for name in chosen.get(image, ()):
                 if name.lower().endswith(".json"):
@@ -122,21 +147,49 @@ class Collection:
                     found = [fields for record in _listed(document) for fields in records.fields(name, record)]
                     rows = [{**rows[0], **fields} for fields in found] or rows
                 else:
-                    rows = [{**rows[0], "caption": texts[name].splitlines()}]
+                    rows = [{**rows[0], "caption": captions[name]}]
             split = self._folder_split(image)
             for fields in rows:
                 fields.pop("image_id", None)
                 if self._schema.as_first_release:
                     fields["split"] = split
-                yield image, {**fields, "image": self._prefix + image, "named_split": split, "if_empty": "has no text"}
+                if are_studies and (patient := self._patient(image)):
+                    fields.setdefault("group", patient)
+                yield image, {**fields, "image": self._prefix + image, "named_split": split, "if_empty": NO_TEXT}
         beside, images = {name for names in sidecars.values() for name in names}, set(self._images)
         for name in self._files:
             if name not in used and name not in images:
                 reason = "is a second text for its image" if name in beside else "is neither an image nor beside one"
                 yield name, {"left_out": reason, "is_file": True}
 
+    def _captions(self, files: dict[str, str], are_studies: bool = False) -> dict[str, list[str]]:
+        """Each text file holds one a line, unless they are reports."""
+        schema, texts = self._schema, {name: text for name, text in files.items() if not name.lower().endswith(".json")}
+        is_joined = schema.join_lines
+        if is_joined is None and not (schema.as_earlier or schema.as_first_release):
+            is_joined = are_studies or are_reports(texts.values())
+            if is_joined and any("\n" in text.strip() for text in texts.values()):
+                schema.note(
+                    "its text files look like reports with wrapped lines, so each is one caption. For a caption a "
+                    "line, set join_lines = false."
+                )
+        return {name: [text] if is_joined else text.splitlines() for name, text in texts.items()}
+
+    def _patient(self, study: str) -> str:
+        """From a path such as p10001/s50001."""
+        above = PurePosixPath(study).parent
+        if "group" in self._schema.given or not _PATIENT_FOLDER.fullmatch(above.name):
+            return ""
+        self._schema.note(
+            "the folder above each study is taken as its patient, who is kept in one split. If it is not, set "
+            'columns = { group = "" }.'
+        )
+        return str(above)
+
     def _holds_only_texts(self) -> bool:
         """As a folder `captions` does, beside a folder `images`."""
+        if any(name.lower().endswith(".xml") for name in self._files) and not any(map(is_shard, self._files)):
+            return not self._schema.as_first_release
         texts = [name for name in self._files if name.lower().endswith(SIDECAR_SUFFIXES)]
         are_splits = any(split_named(PurePosixPath(name).stem) for name in texts)
         has_others = self._members or self._images or any(map(is_shard, self._files))
@@ -144,20 +197,20 @@ class Collection:
 
     def _text_rows(self) -> Iterator[Row]:
         """Each file is about the image of its own name, unless it names another."""
-        records = Records(self._schema)
-        for name in self._files:
-            about = {
-                "image": name.rpartition(".")[0],
-                "named_split": self._folder_split(name),
-                "if_empty": "has no text",
-            }
-            if not name.lower().endswith(SIDECAR_SUFFIXES) or _ABOUT_THE_DATA.match(name.lower()):
+        records, images = Records(self._schema), set(self._images)
+        names = (name for name in self._files if name.lower().endswith((*SIDECAR_SUFFIXES, ".xml")))
+        texts = {name: self._text(name) for name in names if not _ABOUT_THE_DATA.match(name.lower())}
+        captions = self._captions({name: text for name, text in texts.items() if not name.lower().endswith(".xml")})
+        for name in (name for name in self._files if name not in images):
+            about = {"image": name.rpartition(".")[0], "named_split": self._folder_split(name), "if_empty": NO_TEXT}
+            if name not in texts:
                 yield name, {"left_out": "is not a text about an image", "is_file": True}
-            elif name.lower().endswith(".json"):
-                for record in _listed(parse_json(self._text(name), self._root / name)):
+            elif name not in captions:
+                parse = parse_json if name.lower().endswith(".json") else records_in
+                for record in _listed(parse(texts[name], self._root / name)):
                     yield from ((name, {**about, **fields}) for fields in records.fields(name, record))
             elif self._schema.task == "captioning":
-                yield name, {**about, "caption": self._text(name).splitlines()}
+                yield name, {**about, "caption": captions[name]}
 
     def _text(self, name: str) -> str:
         stored: Stored = self._members.get(name) or OnDisk(self._root / name)

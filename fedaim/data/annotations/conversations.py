@@ -14,6 +14,7 @@ _SPEAKERS = {
 }
 _PLACEHOLDER = re.compile(r"<\|?(?:image(?:[ _]?(?:\d+|pad|placeholder))?|vision_start|vision_end)\|?>", re.IGNORECASE)
 _AT_AN_END = re.compile(rf"^(?:{_PLACEHOLDER.pattern} ?)+| ?(?:{_PLACEHOLDER.pattern} ?){{1,16}}$", re.IGNORECASE)
+_IN_THE_TURNS = ("question", "answer", "caption", "second_answer", "context", "history")
 _INLINE_IMAGE = re.compile(r"(?:Picture \d{1,3}: ?)?<img>([^<>]*)</img>")  # Qwen-VL's
 
 
@@ -55,14 +56,14 @@ def rows(turns: list[Any], fields: dict[str, Any], task: Task) -> list[dict[str,
             exchanges[-1]["answer"] = [text]
         elif speaker == "assistant":
             exchanges.append({"question": "", "answer": [text]})
-    about = {name: value for name, value in fields.items() if name not in ("question", "answer", "caption")}
+    about = {name: value for name, value in fields.items() if name not in _IN_THE_TURNS}
     about["image"] = about.get("image") or images
     if not about["image"] and about.get("image_id") is None:
         about["if_no_image"] = "is a conversation without an image"
     if task == "captioning":
         first, *later = exchanges or [{}]
         followers = [{**about, "left_out": "has a later turn, which is no caption"} for _ in later]
-        return [{**about, "caption": first.get("answer")}, *followers]
+        return [{**about, "caption": first.get("answer"), "prompt": first.get("question", "")}, *followers]
     found = [{**about, **exchange} for exchange in exchanges or [{"question": ""}]]
     if about.get("question_id") is not None:
         for number, row in enumerate(found[1:], 2):

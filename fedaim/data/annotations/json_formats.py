@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from fedaim.data.annotations.columns import TEXT_FIELD, Row, Schema, fold
+from fedaim.data.annotations.headers import KEY_HEADER
+from fedaim.data.annotations.joins import Table, joined
 from fedaim.data.annotations.records import Records
 from fedaim.data.annotations.tables import headed_rows, headerless_rows
 from fedaim.data.annotations.text_files import parse_json
@@ -16,6 +18,7 @@ _LONGEST_FIRST_LINE = 10_000_000  # of JSON Lines; a whole data set may be one l
 _MAIN_FIELDS = ("image", "image_id", "caption", "question", "question_id", "answer", "answer_type", "split")
 _OWN_SPLIT_KEYS = ("split", "datasetsplit", "datasettype", "datasubtype")
 _FEW_LISTS = 3  # may be splits or versions under unusual names; more are classes or patients
+_IMAGE_LISTS = ("image", "video", "clip", "file", "studie")
 _VQA_HALF = re.compile(r"questions|annotations|openended|multiplechoice")
 
 
@@ -52,7 +55,7 @@ def _document_rows(document: Any, records: Records, may_hold_splits: bool = True
         return records.listed(document)
     lists = {fold(key): value for key, value in document.items() if isinstance(value, list)}
     parts = {key: value for key, value in lists.items() if not value or isinstance(value[0], dict)}
-    if "images" in parts and schema.task == "captioning":
+    if "images" in parts and schema.task == "captioning" and not parts.keys() & {"captions", "sentences", "reports"}:
         return _listed_images(parts["images"], parts.get("annotations", []), records)
     if parts.keys() & {"questions", "annotations"} and not _names_an_image(document, schema):
         return _questions_and_answers(parts, records)
@@ -62,6 +65,8 @@ def _document_rows(document: Any, records: Records, may_hold_splits: bool = True
         return records.listed(lists["data"])
     if may_hold_splits and any(split_named(key) and isinstance(document[key], list | dict) for key in document):
         return _by_split(document, records)
+    if (tables := _related_tables(document, records)) is not None:
+        return (row for table in tables for row in table.rows)
     if schema.is_header(list(document)) or _names_an_image(document, schema):
         return records.listed(_by_column(document, schema) or [document])
     if holders := [key for key, value in document.items() if _holds_samples(value, records)]:
@@ -71,6 +76,35 @@ def _document_rows(document: Any, records: Records, may_hold_splits: bool = True
             raise FedaimError(f"{schema.path}: has samples under '{holders[0]}' and '{holders[1]}'. Keep one list.")
         return _document_rows(document[holders[0]], records, may_hold_splits=False)
     return _keyed(document, records)
+
+
+def _related_tables(document: dict[str, Any], records: Records) -> list[Table] | None:
+    """Lists whose records point to one another's by an id, as `sentences` do to `videos`. Else None."""
+    schema = records.schema
+    lists = {key: value for key, value in document.items() if value and type(value) is list and type(value[0]) is dict}
+    if (
+        not 0 < len(lists) <= _FEW_LISTS + 2
+        or not all(map(str.isidentifier, lists))
+        or _names_an_image(document, schema)
+    ):
+        return None
+    firsts = {key: schema.match(list(value[0])).keys() for key, value in lists.items()}
+    texts = [key for key, fields in firsts.items() if fields & {"caption", "question"}]
+    has_ids = all(any(KEY_HEADER.fullmatch(fold(name)) for name in lists[key][0]) for key in texts or lists)
+    names_images = [key for key, fields in firsts.items() if fields & {"image", "image_id"}]
+    is_part = schema.is_one_of_several and len(lists) == 1
+    if not has_ids or not (is_part or (len(texts) == 1 and names_images and "image" not in firsts[texts[0]])):
+        return None
+    related = (
+        key
+        for key in lists
+        if is_part
+        or key in texts
+        or firsts[key] & {"image_id", "answer", "split"}
+        or fold(key).rstrip("s") in _IMAGE_LISTS
+    )
+    tables = [Table(schema.path, f"'{key}'", list(records.listed(lists[key], f"'{key}', item"))) for key in related]
+    return tables if is_part else joined(tables, schema)
 
 
 def _names_an_image(document: dict[str, Any], schema: Schema) -> bool:
@@ -92,6 +126,8 @@ def _holds_samples(value: Any, records: Records) -> bool:
 def _by_split(document: dict[str, Any], records: Records) -> Iterator[Row]:
     for key, part in document.items():
         if (split := split_named(key)) and isinstance(part, list | dict) and part:
+            if isinstance(part, list) and all(isinstance(item, str) for item in part):  # images without text
+                part = [{"image": name} for name in part]
             for place, fields in _document_rows(part, records, may_hold_splits=False):
                 yield f"'{key}', {place}", {**fields, "split": split, "part": split}
         elif isinstance(part, list) and part:

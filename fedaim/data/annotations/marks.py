@@ -12,6 +12,18 @@ def is_flagged(flags: Any) -> bool:
     return any(str(flag).strip().lower() in _TRUE for flag in (flags if type(flags) is list else [flags]))
 
 
+def is_denied(flag: Any) -> bool:
+    return _word(flag) in (*_FALSE, "-1")
+
+
+def is_true_or_false(flag: Any) -> bool:
+    return _word(flag) in ("true", "false")
+
+
+def _word(flag: Any) -> str:
+    return str(flag[0] if type(flag) is list and len(flag) == 1 else flag).strip().lower()
+
+
 class DoubtfulSplits:
     """A column such as `set` or `subset` may hold splits, or something else altogether. It may not hold both."""
 

@@ -1,34 +1,32 @@
 """Makes samples of the rows of annotation files."""
 
 import gc
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from fedaim.data.annotations.cells import BadCell, as_id, as_names, as_text, as_texts
-from fedaim.data.annotations.choices import chosen, looks_chosen
-from fedaim.data.annotations.columns import Findings, Row, Schema, shared_columns
+from fedaim.data.annotations.columns import Findings, Row, Schema, agreed_columns
 from fedaim.data.annotations.conversations import without_placeholder
 from fedaim.data.annotations.formats import rows_of
+from fedaim.data.annotations.joins import Table, joined
 from fedaim.data.annotations.json_formats import other_half
 from fedaim.data.annotations.marks import DoubtfulSplits, is_flagged
+from fedaim.data.annotations.meanings import as_meant, without_wrong_texts
 from fedaim.data.annotations.patterns import expanded
 from fedaim.data.images.files import printable
-from fedaim.data.images.packed import PackedImages
+from fedaim.data.images.packed import PackedImages, is_shard
 from fedaim.data.images.several import JOIN
 from fedaim.data.limits import MAX_ROWS
 from fedaim.data.samples import Sample, Skipped
-from fedaim.data.split_names import split_in_file_name, split_named
+from fedaim.data.skips import EMPTY_CELL, NO_IMAGE
+from fedaim.data.split_names import split_in_file_name, split_in_path, split_named
 from fedaim.errors import FedaimError
 from fedaim.settings.base import Task
 from fedaim.settings.data import Columns
 
-_CHOICES_NOTE = (
-    "{}: its answers look like letters or positions in a list of choices, and are read as they stand. "
-    'For the choices themselves, name their column, as in columns = {{ choices = "options" }}.'
-)
 Key = tuple[str, int | str]  # the part of the files in which an id is unique, and the id
 
 
@@ -64,6 +62,8 @@ class Reader:
     set_aside: list[Skipped] = field(default_factory=list)  # left out on purpose
     findings: Findings = field(default_factory=Findings)
     packed: PackedImages = field(default_factory=PackedImages)
+    as_earlier: bool = False  # for a run that began with release 0.2
+    join_lines: bool | None = None
 
     @_without_cycle_collection()
     def read(self, paths: Sequence[Path], splits_by_name: bool = False) -> list[Sample]:
@@ -72,10 +72,11 @@ class Reader:
         references: dict[Key, list[str]] = {}
         named_splits: dict[Key, str] = {}
         paths = self._with_other_halves(expanded(paths))
-        splits = [split_in_file_name(path.name) if splits_by_name else "" for path in paths]
-        for path, file_split in zip(paths, splits, strict=True):
-            file_part, doubtful = file_split if all(splits) else "", DoubtfulSplits()
-            for place, fields in self.rows(path):
+        splits = {path: split_in_file_name(path.name) if splits_by_name else "" for path in paths}
+        for path, rows in self._tables(paths):
+            file_split, doubtful = splits[path], DoubtfulSplits()
+            file_part = file_split if all(splits.values()) else ""
+            for place, fields in rows:
                 try:
                     if (sample := self._usable(fields, len(samples), path, place)) is None:
                         continue
@@ -109,15 +110,30 @@ class Reader:
                 if not samples[key].split:
                     samples[key] = replace(samples[key], split=split)
 
-    def rows(self, path: Path) -> Iterator[Row]:
-        for count, row in enumerate(self._rows(path)):
+    def _tables(self, paths: Sequence[Path]) -> Iterator[tuple[Path, Iterable[Row]]]:
+        """Shards and the official VQA files are large and need no joining, so they are never held whole."""
+        are_halves = len(paths) == 2 and other_half(paths[0]) == paths[1]
+        are_shards = all(is_shard(path.name) and any(map(str.isdigit, path.name)) for path in paths)
+        if len(paths) == 1 or are_halves or are_shards or self.as_first_release or self.as_earlier:
+            yield from ((path, as_meant(self.rows(path), self._schema(path))) for path in paths)
+            return
+        tables = []
+        for path in paths:
+            rows = list(without_wrong_texts(self.rows(path, is_one_of_several=True), self._schema(path)))
+            tables.append(Table(path, path.name, rows, split_in_path(PurePath(*path.parts[-2:]))))
+        for table in joined(tables, self._schema(paths[0])):
+            yield table.path, as_meant(iter(table.rows), self._schema(table.path))
+
+    def rows(self, path: Path, is_one_of_several: bool = False) -> Iterator[Row]:
+        schema = replace(self._schema(path), is_one_of_several=is_one_of_several)
+        for count, row in enumerate(rows_of(schema, self.encoding, self.packed)):
             if count >= MAX_ROWS:
                 raise FedaimError(f"{path}: has over {MAX_ROWS:,} rows. Split it and list the parts.")
             yield row
 
-    def _rows(self, path: Path) -> Iterator[Row]:
+    def _schema(self, path: Path) -> Schema:
         options = self.findings, self.as_first_release, self.is_results, self.may_lack_columns
-        return rows_of(Schema(path, self.task, self.columns, *options), self.encoding, self.packed)
+        return Schema(path, self.task, self.columns, *options, self.as_earlier, join_lines=self.join_lines)
 
     def _with_other_halves(self, paths: Sequence[Path]) -> Sequence[Path]:
         if self.task == "vqa" and len(paths) == 1 and paths[0].suffix.lower() == ".json":
@@ -126,20 +142,23 @@ class Reader:
 
     def _usable(self, fields: dict[str, Any], position: int, path: Path, place: str) -> Sample | None:
         """The row's sample, or None once it is recorded why there is none."""
-        where = place if fields.get("is_file") else f"{printable(path.name)}, {place}"
+
+        def where() -> str:
+            return place if fields.get("is_file") else f"{printable(path.name)}, {place}"
+
         if "left_out" in fields or ("rejected" in fields and is_flagged(fields["rejected"])):
-            self.set_aside.append(Skipped(where, fields.get("left_out", "is flagged as rejected or precanned")))
+            self.set_aside.append(Skipped(where(), fields.get("left_out", "is flagged as rejected or precanned")))
             return None
         image, *more = as_names(self.packed.named(fields.get("image"), path)) or [""]
         if not self.as_first_release:
             image, more = JOIN.join([image, *more]), []
-        sample = self._sample(fields, image, position, path)
+        sample = self._sample(fields, image, position)
         if sample is None and "if_no_image" in fields:
-            self.set_aside.append(Skipped(where, fields["if_no_image"]))
+            self.set_aside.append(Skipped(where(), fields["if_no_image"]))
         elif sample is None:
-            self.skipped.append(Skipped(where, "names no image"))
+            self.skipped.append(Skipped(where(), fields.get("no_image", NO_IMAGE)))
         elif self._lacks_text(sample, fields):
-            self.skipped.append(Skipped(where, fields.get("if_empty", "has an empty cell")))
+            self.skipped.append(Skipped(where(), fields.get("if_empty", EMPTY_CELL)))
         else:
             self.set_aside += [
                 Skipped(name, f"is a further image beside {image}, and only that is used") for name in more
@@ -155,7 +174,7 @@ class Reader:
             return sample
         return replace(sample, image=image, id=image if sample.id == sample.image else sample.id)
 
-    def _sample(self, fields: dict[str, Any], image: str, position: int, path: Path) -> Sample | None:
+    def _sample(self, fields: dict[str, Any], image: str, position: int) -> Sample | None:
         image_id = as_id(fields.get("image_id"))
         written = as_text(fields.get("split"))
         if written and not split_named(written):
@@ -170,10 +189,6 @@ class Reader:
         if not image and image_id == "" and (question_id == "" or "if_no_image" in fields):
             return None
         answers, question = as_texts(fields.get("answer")), " ".join(as_text(fields.get("question")).split())
-        if "choices" in fields:
-            answers = chosen(answers, fields["choices"])
-        elif "maybe_choices" in fields and looks_chosen(answers, fields["maybe_choices"]):
-            self.findings.notes[_CHOICES_NOTE.format(path)] = None
         return Sample(
             id=position if question_id == "" else question_id,
             image=image or str(image_id),
@@ -194,7 +209,8 @@ class Reader:
 
 
 def _merge(known: Sample, new: Sample) -> Sample:
-    image = known.image if known.image and new.image.isdigit() else new.image  # a bare id agrees with any name
+    is_bare_id = new.image.isdigit() and known.image and not known.image.isdigit()  # it agrees with any name
+    image = known.image if is_bare_id else new.image
     for name, first, second in (
         ("image", known.image, image),
         ("question", known.question, new.question),
@@ -213,10 +229,3 @@ def _merge(known: Sample, new: Sample) -> Sample:
         columns=agreed_columns(known.columns, new.columns),
         group=known.group or new.group,
     )
-
-
-def agreed_columns(known: Mapping[str, str], new: Mapping[str, str]) -> Mapping[str, str]:
-    if known is new or not (known and new):
-        return known or new
-    agreed = {header: value if known.get(header, value) == value else "" for header, value in new.items()}
-    return shared_columns(tuple({**known, **agreed}.items()))

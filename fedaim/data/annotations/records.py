@@ -46,7 +46,10 @@ class Records:
 
     def _unnested(self, record: Record, place: str) -> list[Record]:
         if self._main not in self.schema.given and (turns := conversations.turns_in(record)):
-            return conversations.rows(turns, self._pick(_flat(record), place), self.schema.task)
+            fields = self._pick(_flat(record), place)
+            if fold(fields["headers"].get("answer")) == "label" and "keep" not in self.schema.given:
+                fields |= {"label": fields["answer"], "headers": {"label": fields["headers"]["answer"]}}
+            return conversations.rows(turns, fields, self.schema.task)
         if label_studio.is_task(record) and not self._paths:
             return [self._pick(flat, place) for flat in label_studio.records(record, self.schema)]
         return [row for flat in self._spread(_flat(record), place, _DEEPEST) for row in self._side_by_side(flat)]

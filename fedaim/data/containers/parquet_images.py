@@ -1,4 +1,4 @@
-"""Streams the images that a Parquet file holds, as Hugging Face stores them: bytes, and perhaps a path."""
+"""Streams the images that a Parquet or Arrow file holds, as Hugging Face stores them: bytes, and perhaps a path."""
 
 import hashlib
 import io
@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import accumulate
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,45 +18,75 @@ from fedaim.data.containers.stored import Stored, TooLarge, check_expansion, sta
 from fedaim.data.limits import MAX_ROWS
 from fedaim.errors import FedaimError
 
-PARQUET_MAGIC = b"PAR1"
+PARQUET_MAGIC, _ARROW_MAGIC = b"PAR1", b"\xff\xff\xff\xff"
 ListedImage = tuple[str, str]  # its path and the SHA-256 of its bytes; either may be ""
 _reading = threading.Lock()
 
 
 def is_parquet(path: Path) -> bool:
+    """Or an Arrow stream, which is read the same way."""
+    return _magic(path) in (PARQUET_MAGIC, _ARROW_MAGIC)
+
+
+def _magic(path: Path) -> bytes:
     if not path.is_file():
-        return False
+        return b""
     with path.open("rb") as file:
-        return file.read(4) == PARQUET_MAGIC
+        return file.read(4)
 
 
-def _open(source: Path | IO[bytes]) -> Any:
-    from pyarrow.parquet import ParquetFile
+class _Parquet:
+    def __init__(self, source: Path | IO[bytes]) -> None:
+        from pyarrow.parquet import ParquetFile
 
-    return ParquetFile(source, buffer_size=2**20, pre_buffer=False)  # by default a whole row group is read at once
+        self._file = ParquetFile(source, buffer_size=2**20, pre_buffer=False)  # or a whole row group is read at once
+        groups = list(map(self._file.metadata.row_group, range(self._file.metadata.num_row_groups)))
+        chunks = (group.column(i) for group in groups for i in range(group.num_columns))
+        self.schema, self.group_rows = self._file.schema_arrow, [group.num_rows for group in groups]
+        self.sizes = [(chunk.path_in_schema, chunk.total_uncompressed_size) for chunk in chunks]  # in each group
+
+    def batches(self, rows: int, columns: list[str], group: int) -> Iterator[Any]:
+        return self._file.iter_batches(rows, row_groups=[group], columns=columns, use_threads=False)
+
+
+class _Arrow:
+    """As `save_to_disk` writes it. The file is mapped, and not read into memory."""
+
+    def __init__(self, path: Path) -> None:
+        import pyarrow
+
+        stream, self._groups = pyarrow.ipc.open_stream(pyarrow.memory_map(str(path))), []
+        self.schema, self.group_rows, self.sizes, size = stream.schema, [], [], 0
+        for group in stream:
+            check_expansion(path, path.stat().st_size, size := size + group.get_total_buffer_size())
+            group.validate(full=True)
+            self._groups.append(group)
+            self.group_rows.append(group.num_rows)
+            self.sizes += [(name, column.nbytes) for name, column in zip(group.schema.names, group, strict=True)]
+
+    def batches(self, rows: int, columns: list[str], group: int) -> Iterator[Any]:
+        return (self._groups[group].select(columns).slice(i, rows) for i in range(0, self.group_rows[group], rows))
+
+
+def _open(path: Path) -> _Parquet | _Arrow:
+    return _Arrow(path) if _magic(path) == _ARROW_MAGIC else _Parquet(path)
 
 
 @contextmanager
-def open_parquet(path: Path, content: bytes | None = None) -> Iterator[Any]:
+def open_parquet(path: Path, content: bytes | None = None) -> Iterator[_Parquet | _Arrow]:
     """Within the limits. Whatever goes wrong with the file inside this block becomes a FedaimError."""
     import pyarrow
 
     try:
-        with path.open("rb") if content is None else io.BytesIO(content) as source, _open(source) as file:
-            if file.metadata.num_rows > MAX_ROWS:
-                raise FedaimError(f"{path}: has over {MAX_ROWS:,} rows. Split it and list the parts.")
-            size = path.stat().st_size if content is None else len(content)
-            check_expansion(path, size, sum(size for _, size in chunk_sizes(file)))
-            yield file
+        file = _open(path) if content is None else _Parquet(io.BytesIO(content))
+        if sum(file.group_rows) > MAX_ROWS:
+            raise FedaimError(f"{path}: has over {MAX_ROWS:,} rows. Split it and list the parts.")
+        size = path.stat().st_size if content is None else len(content)
+        check_expansion(path, size, sum(size for _, size in file.sizes))
+        yield file
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
-        raise FedaimError(f"{path}: is not readable Parquet ({str(error).strip()}). Save it again.") from None
-
-
-def chunk_sizes(file: Any) -> Iterator[tuple[str, int]]:
-    """Each column's path and unpacked size, in each row group."""
-    for group in map(file.metadata.row_group, range(file.metadata.num_row_groups)):
-        for chunk in map(group.column, range(group.num_columns)):
-            yield chunk.path_in_schema, chunk.total_uncompressed_size
+        kind = "Arrow" if _magic(path) == _ARROW_MAGIC else "Parquet"
+        raise FedaimError(f"{path}: is not readable {kind} ({str(error).strip()}). Save it again.") from None
 
 
 def holds_images(kind: Any) -> bool:
@@ -70,13 +101,13 @@ def holds_images(kind: Any) -> bool:
 
 def image_columns(path: Path) -> list[str]:
     with open_parquet(path) as file:
-        return [column.name for column in file.schema_arrow if holds_images(column.type)]
+        return [column.name for column in file.schema if holds_images(column.type)]
 
 
 def _cells(file: Any, column: str, first_group: int = 0) -> Iterator[Any]:
     """A row at a time, since one stored image may stand for any number of rows."""
-    for group in range(first_group, file.metadata.num_row_groups):
-        for batch in file.iter_batches(1, row_groups=[group], columns=[column], use_threads=False):
+    for group in range(first_group, len(file.group_rows)):
+        for batch in file.batches(1, [column], group):
             yield batch.column(0)[0]
 
 
@@ -110,9 +141,7 @@ class _Cursor:
 
     def __init__(self, path: Path, column: str) -> None:
         self._file, self._column = _open(path), column
-        self._starts = [0]
-        for group in range(self._file.metadata.num_row_groups):
-            self._starts.append(self._starts[-1] + self._file.metadata.row_group(group).num_rows)
+        self._starts = list(accumulate(self._file.group_rows, initial=0))
         self._cells: Iterator[Any] = iter(())
         self._row, self._cell = self._starts[-1], None
 

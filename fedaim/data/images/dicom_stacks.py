@@ -18,6 +18,7 @@ from fedaim.settings.view import View
 
 SAME_PLACE, SAME_SLICE = 0.01, 0.1  # mm, or this share of the thickness and of the usual gap
 WIDEST_GAP = 1.5  # times the usual one between slices of that thickness
+_MOST_VIEWS = 16
 _GEOMETRY = "is DICOM whose positions or orientation are damaged"
 
 
@@ -65,9 +66,21 @@ def read_file(file: IO[bytes], header: Any, wanted: Wanted) -> Frames:
     return _stack([Slice(header, index, index, reader(index)) for index in range(count)], wanted)
 
 
-def read_series(files: Sequence[Callable[[], AbstractContextManager[IO[bytes]]]], wanted: Wanted) -> Frames:
+def read_series(files: Sequence[Callable[[], AbstractContextManager[IO[bytes]]]], wanted: Wanted) -> Frames | list[int]:
+    """For a study's views, such as a chest from the front and the side, only the order of the files."""
     slices = list(map(_slice_in, files))
     with dicom.blaming("is a damaged DICOM series"):
+        kinds = {(str(one.header.get("SeriesInstanceUID")), one.header.Rows, one.header.Columns) for one in slices}
+        if (
+            len(kinds) > 1
+            and not any(one.header.get("ImagePositionPatient") for one in slices)
+            and len(slices) <= _MOST_VIEWS
+        ):
+            numbers = [
+                (dicom.first(s.header, "SeriesNumber") or 0, s.time or 0, str(s.header.get("SOPInstanceUID")))
+                for s in slices
+            ]
+            return sorted(range(len(slices)), key=numbers.__getitem__)
         if (count := len({str(one.header.get("SeriesInstanceUID")) for one in slices})) > 1:
             raise Refused(f"holds {count} DICOM series. Give each a folder of its own")
         if any(dicom.frame_count(one.header) > 1 for one in slices):

@@ -11,8 +11,8 @@ FIRST_RELEASE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".b
 PICTURE_SUFFIXES = (*FIRST_RELEASE_SUFFIXES, ".heic", ".heif")
 VOLUME_SUFFIXES = (".mha", ".mhd", ".nrrd", ".nhdr", ".hdr")  # their voxels may be in a second file
 _SCAN_SUFFIXES = (".dcm", ".dcm.gz", ".dicom", ".dic", ".ima", ".nii", ".nii.gz", *VOLUME_SUFFIXES)
-_VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".ogv", ".flv", ".wmv", ".ts")
-IMAGE_SUFFIXES = (*PICTURE_SUFFIXES, *_SCAN_SUFFIXES, *_VIDEO_SUFFIXES)
+VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".ogv", ".flv", ".wmv", ".ts")
+IMAGE_SUFFIXES = (*PICTURE_SUFFIXES, *_SCAN_SUFFIXES, *VIDEO_SUFFIXES)
 NOT_UTF8 = "has a name that is not UTF-8. Rename it"
 _NEVER_IMAGES = ("dicomdir", "readme", "license", "licence", "version", "lockfile")
 

@@ -1,12 +1,14 @@
 """Finds the file that an annotation means, and never one outside the images folder."""
 
+import filecmp
 import os
 import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cache, cached_property
-from pathlib import Path, PureWindowsPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from urllib.parse import unquote
 
 from fedaim.data.annotations import label_studio
@@ -24,8 +26,8 @@ from fedaim.data.images.files import (
 )
 from fedaim.data.images.names import ImageNames, Match, fold_name
 from fedaim.data.images.packed import PackedImages, is_shard
-from fedaim.data.images.several import JOIN, Several, frames_among, listed_in, of_folder
-from fedaim.data.split_names import split_in_file_name, split_in_folders
+from fedaim.data.images.several import JOIN, Segment, Several, apart_from_span, frames_among, listed_in, of_folder
+from fedaim.data.split_names import split_in_file_name, split_named
 from fedaim.errors import FedaimError
 
 _MISSING = "is not in the images folder"
@@ -51,6 +53,9 @@ class ImageFolder:
         self._loose = self._names = ImageNames(self.images)
         self._has_all_packed = bool(self.images)
         self._real_folder = cache(lambda name: (self.root / name).resolve())
+        self._of_split = cache(
+            lambda split: frozenset(at for at, its in self._all_folders.items() if split == its != "")
+        )
         self.notes: dict[str, None] = {}
 
     def locate(self, written: str) -> str | None:
@@ -59,11 +64,15 @@ class ImageFolder:
 
     def listed_in(self, written: str) -> list[str]:
         """The images of one sample."""
-        is_one = self._as_first_release or written in self._files or written in self.packed.places
-        return [written] if is_one else listed_in(written, self._has_one)
+        if self._as_first_release or written in self._files or written in self.packed.places:
+            return [written]
+        return listed_in(apart_from_span(written)[0], self._has_one)
 
     def stored(self, image: str) -> Stored:
-        """Where an image lies, or a folder's series, or a list of either."""
+        """Where an image lies, or a folder's series or frames, or a list of those, or a part of a video."""
+        video, span = apart_from_span(image)
+        if span and image not in self._files:
+            return Segment(self.root, image, parts=(self.stored(video),), span=span)
         if len(parts := self.listed_in(image) if JOIN in image else [image]) > 1:
             return Several(self.root, image, parts=tuple(map(self.stored, parts)))
         if image in self._files or image in self.packed.places or image not in self.series:
@@ -90,20 +99,36 @@ class ImageFolder:
     def _has_one(self, written: str) -> bool:
         self._open_packed()
         try:
-            return bool(self._match(written).images)
+            return written in self.packed.places or bool(self._match(written).images)
         except FedaimError:
             return False
 
     def narrowed(self, written: str, source: Path, split: str) -> str:
-        """Of several files that fit a name, the one under the annotation file's folder, or in its split's folder."""
-        images = self._loose.find(written).images
-        if len(images) > 1:
-            beside = [image for image in images if (self.root / image).is_relative_to(source.parent)] or images
-            split = split or split_in_file_name(source.name)
-            in_split = [image for image in beside if split and split_in_folders(Path(image).parent) == split]
-            if len(chosen := in_split or beside) == 1:
-                return chosen[0]
-        return written
+        """Of the files that fit a name, the one under the annotation file's folder, or in its split's folder.
+
+        Where names recur from folder to folder, a file that is missing there is not looked for in the others.
+        """
+        if written in self._files or not self._loose.recur:
+            return written
+        bare = apart_from_span(written)[0]
+        match = self._loose.find(bare)
+        if not match.images or match.dropped or any(fold_name(image) == fold_name(bare) for image in match.images):
+            return written
+        images, split = match.images, split or split_in_file_name(source.name)
+        own = source.parent.relative_to(self.root).as_posix() if source.parent.is_relative_to(self.root) else ""
+        for folders in filter(None, (frozenset([own] if own in self._all_folders else []), self._of_split(split))):
+            inside = [image for image in images if not folders.isdisjoint(map(str, PurePosixPath(image).parents))]
+            if not inside and len(match.images) == 1 and self._loose.recurs_in(folders):
+                return f"{min(folders)}/{written}"
+            images = inside or images
+        return images[0] + written.removeprefix(bare) if len(images) == 1 < len(match.images) else written
+
+    @cached_property
+    def _all_folders(self) -> dict[str, str]:
+        """Each folder that has images in it or below it, with the split that its own name gives."""
+        direct = {image.rpartition("/")[0] for image in self.images if "/" in image}
+        folders = {folder for name in direct for folder in (PurePosixPath(name), *PurePosixPath(name).parents[:-1])}
+        return {str(folder): split_named(folder.name) for folder in folders}
 
     def locate_all(self, files: Iterable[tuple[Path, Iterable[str]]]) -> tuple[dict[str, str], dict[str, str]]:
         """For the names that each file writes: their images, and why the others have none.
@@ -111,7 +136,7 @@ class ImageFolder:
         Together, names can show what none shows alone: "kettles/1.png" and "ladders/1.png" are not both "1.png".
         """
         if self.packed.places:
-            self._names = ImageNames([*self.images, *self.packed.places])
+            self._names = ImageNames([*self.images, *self.packed.named_by_people()])
         matches: dict[str, Match] = {}
         rivals: dict[str, str] = {}  # dropped start of a path > a written path that speaks against dropping it
         for source, names in files:
@@ -128,8 +153,10 @@ class ImageFolder:
                     rivals[match.dropped] = match.images[0]
         rivals = {} if self._as_first_release else {**self._contradictions(matches), **rivals}
         found, missing = {}, {}
-        for written, (images, dropped) in matches.items():
-            if images and dropped not in rivals:
+        for written, (images, dropped, _) in matches.items():
+            if images and dropped and (other := self._namesake(written, images[0])):
+                missing[written] = f"{_MISSING} ({images[0]} is, but {other} is another file)"
+            elif images and dropped not in rivals:
                 found[written] = images[0]
             else:
                 clash = f" ({images[0]} is, but {rivals[dropped]} shows that folders matter)" if images else ""
@@ -138,6 +165,14 @@ class ImageFolder:
             if not self._is_own_name(dropped) and os.path.isdir(other := self.root.parent / dropped):  # noqa: PTH112
                 self.notes[f"Paths that start with '{dropped}/' were looked up in {self.root}, not in {other}."] = None
         return found, missing
+
+    def _namesake(self, written: str, image: str) -> Path | None:
+        """The file that a path leads to from beside the images folder, unless it is the image or a copy."""
+        other = self.root.parent / written
+        with suppress(OSError, ValueError):
+            if not self._as_first_release and other.is_file() and not filecmp.cmp(other, self.root / image, False):
+                return other
+        return None
 
     def _converted(self, written: str) -> str:
         alike = self._names.find(without_suffix(written)).images if has_image_suffix(written) else []
@@ -170,7 +205,7 @@ class ImageFolder:
         if written in self.packed.places:
             return Match([written])
         self._open_packed()
-        match = self._match(written)
+        match = Match([written]) if written in self._loose else self._match(written)
         if len(match.images) > 1:
             raise FedaimError(
                 f"the image '{written}' could be {match.images[0]} or {match.images[1]} in {self.root}. "
@@ -205,10 +240,16 @@ class ImageFolder:
             raise FedaimError(self._leads_out(written))
         match = self._names.find(name)
         is_own_stem = any(fold_name(without_suffix(image)) == fold_name(name) for image in match.images)
+        if is_own_stem and name in self.series and not self._as_first_release:
+            return Match([name] if written.endswith("/") else [*match.images, f"{name}/"])
         if not (has_image_suffix(name) or is_own_stem):
             series = self._series_names.find(name)
-            fits_better = name in self.series or (match.dropped and series.images and not series.dropped)
-            match = series if fits_better or not match.images else match
+            if name in self.series or not match.images or (series.images and series.looseness < match.looseness):
+                match = series
+            elif series.images and series.looseness == match.looseness:
+                match = (
+                    match if match.images[0] in self.series[series.images[0]] else Match(match.images + series.images)
+                )
         # A file of another kind is taken by its exact path, so that checking it can say what it is.
         return Match([name]) if name in self._files and (not match.images or match.dropped) else match
 
@@ -218,7 +259,7 @@ class ImageFolder:
             self._has_all_packed = True
             for file in self._shards if self.root.is_dir() else [self.root]:
                 self.packed.add_all(file, with_own_name=self.root.is_dir())
-            self._names = ImageNames(self.packed.places)
+            self._names = ImageNames(self.packed.named_by_people())
 
     def _is_link_out(self, image: str) -> bool:
         if image in self.packed.places:

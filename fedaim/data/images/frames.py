@@ -163,7 +163,10 @@ def _series(stored: Several, wanted: Wanted) -> Frames:
                 raise Refused("is not DICOM. A folder is one sample if it holds only slices or only pictures")
             yield gunzipped(file) if head.startswith(b"\x1f\x8b") else file
 
-    return _finished(dicom_stacks.read_series([partial(slice_file, part) for part in stored.parts], wanted), wanted)
+    found = dicom_stacks.read_series([partial(slice_file, part) for part in stored.parts], wanted)
+    if isinstance(found, list):
+        return _list(Several(stored.path, stored.member, parts=tuple(stored.parts[k] for k in found)), wanted)
+    return _finished(found, wanted)
 
 
 def _list(stored: Several, wanted: Wanted) -> Frames:

@@ -14,10 +14,15 @@ from fedaim.data.images.files import is_utf8, may_be_image
 
 # A data URL's start, or how the first bytes of a JPEG or PNG file are spelt.
 _BASE64 = re.compile(r"data:[\w/+.-]*;base64,|(?=(?:/9j/|iVBORw0KGgo)[\w+/]{50})")
+_ARROW_SHARD = re.compile(r"(^|/)(?!cache-)[^/]*\.arrow$")  # Hugging Face keeps its working copies beside them
 
 
 def is_shard(name: str) -> bool:
-    return name.lower().endswith((*ARCHIVE_SUFFIXES, ".parquet"))
+    return name.lower().endswith((*ARCHIVE_SUFFIXES, ".parquet")) or bool(_ARROW_SHARD.search(name))
+
+
+def may_hold_base64(text: str) -> bool:
+    return "/9j/" in text or "iVBORw0KGgo" in text or ";base64," in text
 
 
 class PackedImages:
@@ -27,6 +32,11 @@ class PackedImages:
         self.places: dict[str, Stored] = {}
         self._prefixes: dict[Path, str] = {}
         self._by_content: dict[tuple[str, str], str] = {}
+        self._made_up: set[str] = set()
+
+    def named_by_people(self) -> list[str]:
+        """A name that we made up from a digest matches nothing but itself."""
+        return [name for name in self.places if name not in self._made_up]
 
     def prefix(self, file: Path, with_own_name: bool = True) -> str:
         if file not in self._prefixes:
@@ -59,6 +69,7 @@ class PackedImages:
                 if name in self.places:  # another image under the same path
                     name = f"{self.prefix(file)}{digest[:16]}/{inside}"
                 self._by_content[path, digest] = name
+                self._made_up.update([name] * (not path))
                 self.places[name] = InParquet(file, f"{column}, row {row + 1}, image {item + 1}", row, column, item)
             names.append(self._by_content[path, digest] if digest else path)
         return names
@@ -76,4 +87,5 @@ class PackedImages:
         digest = hashlib.sha256(content).hexdigest()
         on_disk = next(place for place in (file, *file.parents) if place.exists())  # `file` may be in an archive
         self.places.setdefault(name := f"base64/{digest[:16]}", InMemory(on_disk, digest, content=content))
+        self._made_up.add(name)
         return name

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from fedaim.data.images.checks import Checked, check_images
 from fedaim.data.images.decoding import NEWLY_READABLE, VIEWED
+from fedaim.data.images.files import VIDEO_SUFFIXES, has_image_suffix
 from fedaim.data.images.folder import ImageFolder
-from fedaim.data.images.several import JOIN
+from fedaim.data.images.several import JOIN, apart_from_span
 from fedaim.data.samples import Sample
 from fedaim.settings.view import DEFAULT_VIEW, EARLIER_VIEW, View
 
@@ -25,12 +26,18 @@ class SiteImages:
         found, missing = self._folder.locate_all((file, chain(*lists.values())) for file, lists in by_file)
         for written, parts in (item for _, lists in by_file for item in lists.items()):
             if (lost := next((part for part in parts if part in missing), None)) is None:
-                self.found[written] = JOIN.join(found[part] for part in parts)
+                self.found[written] = self._with_span(JOIN.join(found[part] for part in parts), written)
             else:
                 self.missing[written] = missing[lost] if len(parts) == 1 else f"has {lost}, which {missing[lost]}"
 
+    def _with_span(self, name: str, written: str) -> str:
+        """A start and an end mean nothing for a name that has turned out to be a picture's."""
+        bare, span = apart_from_span(written)
+        is_picture = has_image_suffix(name) and not name.lower().endswith(VIDEO_SUFFIXES)
+        return name + written.removeprefix(bare) if span and not is_picture else name
+
     def files_named(self) -> set[str]:
-        parts = (part for name in self.found.values() for part in (name, *name.split(JOIN)))
+        parts = (part for name in self.found.values() for part in (name, *apart_from_span(name)[0].split(JOIN)))
         return {file for part in parts for file in self._folder.series.get(part, [part])}
 
     def name_of(self, written: str) -> str:
@@ -49,9 +56,6 @@ class SiteImages:
 
     def is_usable(self, sample: Sample) -> bool:
         return isinstance(self.checked[sample.image], Checked)
-
-    def digests(self) -> dict[str, str]:
-        return {image: result.digest for image, result in self.checked.items() if isinstance(result, Checked)}
 
     def viewed(self) -> set[str]:
         """Those whose pixels depend on the view."""

@@ -38,6 +38,7 @@ def read(file: IO[bytes], container: str, wanted: Wanted, span: Span = WHOLE) ->
     except ImportError:
         raise Refused("is a video, which needs an extra: pip install 'fedaim[video]'") from None
     try:
+        span = WHOLE if _is_cut_to(file, container, span) else span
         expected, end = _packet_times(file, container, span, may_be_cut=wanted.view.is_earlier and container != "mov")
         places = _places(expected, end, wanted)
         pictures, times = _decode(file, container, wanted, span, places)
@@ -48,6 +49,15 @@ def read(file: IO[bytes], container: str, wanted: Wanted, span: Span = WHOLE) ->
     if not times:
         raise Refused("is a video with no frames" + ("" if span == WHOLE else " between those times, in seconds"))
     return Frames(pictures, len(times), [VIEWED])
+
+
+def _is_cut_to(file: IO[bytes], container: str, span: Span) -> bool:
+    """Sets of clips often keep the times that each had in the longer video that it was cut from."""
+    if span == WHOLE:
+        return False
+    with _open(file, container, WHOLE) as video:
+        length = (video.duration or 0) / 10**6
+    return span[1] > length + 1 and abs(span[1] - span[0] - length) <= min(1.5, 0.2 * length)
 
 
 def _places(times: list[float], end: float, wanted: Wanted) -> list[int]:
