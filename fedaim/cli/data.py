@@ -10,7 +10,7 @@ import tomli_w
 import typer
 from rich.filesize import decimal
 
-from fedaim.cli.console import print_json, print_table, say
+from fedaim.cli.console import print_json, print_table, say, tell
 from fedaim.cli.options import FederationFile, FollowLinks, JsonFlag, Overrides
 from fedaim.errors import FedaimError
 from fedaim.machine.terminal import log
@@ -27,14 +27,28 @@ app = typer.Typer(no_args_is_help=True, help="Check or prepare a federation's da
 
 
 @app.command()
-def check(file: FederationFile, overrides: Overrides = None, as_json: JsonFlag = False) -> None:
+def check(
+    file: FederationFile,
+    overrides: Overrides = None,
+    preview: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Write a sheet of samples as decoded, with their texts.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
     """Read all the data and load the models. Show counts, skipped items, overlaps and an estimate of time and disk."""
     from fedaim.data.federation import load_datasets
     from fedaim.data.overlap import find_overlaps
     from fedaim.data.summary import summarise
 
+    if preview and preview.suffix.lower() not in (".html", ".htm"):  # or a slip would overwrite the data
+        raise FedaimError(f"--preview {preview}: is not the name of a page. End it with .html.")
     federation = load_federation(file, parse_overrides(overrides))
     datasets = load_datasets(federation)
+    if preview:
+        from fedaim.eval.preview import preview as sheet
+
+        write_atomically(preview, sheet(datasets, federation.features.frames), mode=0o600)
+        tell(f"Wrote {preview}")
     from fedaim.features.frames import sampling_notes
     from fedaim.models.families import try_loading
     from fedaim.training.estimate import estimate

@@ -17,6 +17,7 @@ from fedaim.data.assignment import Assignment
 from fedaim.data.containers.stored import OnDisk
 from fedaim.data.history import History
 from fedaim.data.images.checks import Checked, warnings_on
+from fedaim.data.images.decoding import BLANK, VIEWED
 from fedaim.data.images.files import NOT_UTF8, printable
 from fedaim.data.images.folder import ImageFolder
 from fedaim.data.images.several import apart_from_span
@@ -63,6 +64,7 @@ def _with_other_task(first: Dataset, settings: DataSettings, history: History, a
         files=second.files | first.files,
         groups={g: first.groups.get(g, set()) | second.groups.get(g, set()) for g in first.groups | second.groups},
         viewed=second.viewed | first.viewed,
+        blank=second.blank | first.blank,
         skipped=list(dict.fromkeys(first.skipped + second.skipped)),
         notes=list(dict.fromkeys(first.notes + second.notes)),
         unnamed=sorted(set(first.unnamed) & set(second.unnamed)),
@@ -272,7 +274,8 @@ class _Loader:
             notes=[*self.reader.findings.notes, *self.folder.notes, *warnings_on(good)],
             unnamed=[image for image in (*self.folder.images, *packed) if image not in named],
             view=self.images.view,
-            viewed=self.images.viewed(),
+            viewed=self.images.remarked(VIEWED),
+            blank=self.images.remarked(BLANK) & good.keys(),
         )
 
     def _check_complete(self, dataset: Dataset) -> None:

@@ -17,6 +17,8 @@ from fedaim.data.images.frames import read_frames
 from fedaim.settings.base import Split
 from fedaim.settings.view import DEFAULT_VIEW, View
 
+LIST_MARK = " | "  # between the items of a list in `Sample.columns`
+
 
 class TrueBox(NamedTuple):
     category: str
@@ -67,6 +69,7 @@ class Dataset:
     groups: dict[str, set[str]] = field(default_factory=dict)
     view: View = DEFAULT_VIEW
     viewed: set[str] = field(default_factory=set)  # the images whose pixels depend on the view
+    blank: set[str] = field(default_factory=set)  # those that come out all black, white or grey
 
     def of_both_tasks(self, split: Split) -> list[Sample]:
         return self.splits[split] + self.also[split] if self.also else self.splits[split]

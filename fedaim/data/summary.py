@@ -26,6 +26,7 @@ def summarise(task: Task, dataset: Dataset) -> dict[str, Any]:
         "words": {"shortest": min(lengths), "mean": round(fmean(lengths), 2), "longest": max(lengths)},
         "skipped": [asdict(skip) for skip in dataset.skipped],
         "unnamed_images": dataset.unnamed,
+        "blank_images": sorted(dataset.blank),
         "notes": dataset.notes,
     }
     if is_vqa:

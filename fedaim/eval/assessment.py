@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
-from fedaim.data.samples import Sample
+from fedaim.data.samples import LIST_MARK, Sample
 from fedaim.eval.floor import guess_from_each_other, guess_without_images
 from fedaim.eval.intervals import FEWEST_GROUPS, interval_of, too_few
 from fedaim.eval.results import Assessment, ClientResult, Slice
@@ -27,18 +27,22 @@ def assess(task: Task, test: Sequence[Sample], each: Sequence[float], train: Seq
     def slices(labels: Sequence[str]) -> dict[str, Slice]:
         rows = defaultdict(list)
         for row, label in enumerate(labels):
-            rows[label].append(row)
+            for item in dict.fromkeys(label.split(LIST_MARK)):  # a sample counts under each item of a list
+                rows[item].append(row)
         return {label: _slice(rows[label], test, each, floors) for label in sorted(rows)}
 
     names = dict.fromkeys(name for sample in test for name, value in sample.columns.items() if value)
     columns = {name: [sample.columns.get(name) or BLANK for sample in test] for name in names}
     # A column with a new value for nearly every sample, such as a link or a date, sorts nothing.
     most = min(MAX_VALUES, max(2, len(test) // 2))
+    kinds = {
+        name: {item for label in set(labels) for item in label.split(LIST_MARK)} for name, labels in columns.items()
+    }
     return Assessment(
         floor=fmean(floors) if floors else None,
         questions=slices([_closed_or_open(sample) for sample in test]) if task == "vqa" else {},
-        columns={name: slices(labels) for name, labels in columns.items() if len(set(labels)) <= most},
-        too_varied=[name for name, labels in columns.items() if len(set(labels)) > most],
+        columns={name: slices(labels) for name, labels in columns.items() if len(kinds[name]) <= most},
+        too_varied=[name for name in columns if len(kinds[name]) > most],
     )
 
 

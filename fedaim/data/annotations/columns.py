@@ -3,11 +3,13 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
+from fedaim.data.annotations.cells import BadCell, as_texts
 from fedaim.data.annotations.headers import (
     KEY_HEADER,
     PREDICTION_HEADERS,
@@ -20,7 +22,7 @@ from fedaim.data.annotations.headers import (
     fold,
 )
 from fedaim.data.limits import MAX_COLUMNS
-from fedaim.data.samples import examples
+from fedaim.data.samples import LIST_MARK, examples
 from fedaim.errors import FedaimError
 from fedaim.settings.base import Task
 from fedaim.settings.data import Columns
@@ -62,7 +64,6 @@ _GUESSES_AT = {
 }
 _SHOWN_TOO = ("group", "maybe_split", "label", "key")  # among the columns that break a score down
 _MOST_LISTED = 20  # items in such a column's cell
-LIST_MARK = " | "  # between them
 TEXT_FIELD: dict[Task, str] = {"captioning": "caption", "vqa": "answer"}
 
 
@@ -228,11 +229,11 @@ class Schema:
                 self.note_passed_over(name, headers[found[name][0]], [headers[i] for i in others])
         if "image" in found and "image" in spare and "image" not in self.given:
             found["maybe_embedded"] = [spare["image"]]
-        for name, pattern in UNREAD_HEADERS.items():
+        for unused, pattern in UNREAD_HEADERS.items():
             unread = [f"'{headers[i]}'" for header, i in spare.items() if pattern.fullmatch(header)]
-            if unread and name in TASK_FIELDS[self.task] and name not in found and name not in self.given:
-                use = "adds a column to the question" if name == "context" else "and `end` take times in seconds"
-                self.note(f"does not use {' and '.join(unread)}. In `columns`, `{name}` {use}.")
+            if unread and unused in TASK_FIELDS[self.task] and unused not in found and unused not in self.given:
+                use = "adds a column to the question" if unused == "context" else "and `end` take times in seconds"
+                self.note(f"does not use {' and '.join(unread)}. In `columns`, `{unused}` {use}.")
 
     def _without_choices(self, headers: Sequence[object], positions: list[int]) -> list[int]:
         """Beside `answer`, columns that count from `answer_1` are the choices of a multiple-choice question."""
@@ -288,6 +289,9 @@ def _shown(cell: object) -> str:
     if isinstance(cell, float):
         return "" if math.isnan(cell) else str(cell).removesuffix(".0")
     text = "" if cell is None else str(cell).strip()
+    if text.startswith(("['", '["')) and len(text) < 1000:  # a list that a data frame wrote
+        with suppress(BadCell):
+            return LIST_MARK.join(as_texts(text))
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 

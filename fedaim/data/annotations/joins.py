@@ -36,7 +36,7 @@ class Table:
     @property
     def keys(self) -> dict[str, str]:
         """The columns that could be keys: each folded header, or field, with its header."""
-        found = {}
+        found: dict[str, str] = {}
         for _, fields in self.rows[:100]:
             found |= {_fold(h): h for h in fields.get("columns", ()) if KEY_HEADER.fullmatch(_fold(h))}
             headers = fields.get("headers", {})

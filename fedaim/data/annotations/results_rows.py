@@ -3,14 +3,13 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from fedaim.data.annotations.columns import TEXT_FIELD, Layout, Row, Schema, fold
-from fedaim.data.annotations.formats import rows_of
 from fedaim.data.annotations.readers import Reader
 from fedaim.data.annotations.text_files import parse_json, read_text
 from fedaim.data.images.files import has_image_suffix
@@ -58,9 +57,6 @@ class _ResultsSchema(Schema):
 class ResultsReader(Reader):
     needs_ids: bool = True
     is_told: bool = False
-
-    def _rows(self, path: Path) -> Iterator[Row]:
-        return rows_of(self._schema(path), self.encoding, self.packed)
 
     def _schema(self, path: Path) -> Schema:
         kind = {"is_results": True, "may_lack_columns": True, "needs_ids": self.needs_ids, "is_told": self.is_told}

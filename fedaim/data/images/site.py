@@ -5,7 +5,7 @@ from itertools import chain
 from pathlib import Path
 
 from fedaim.data.images.checks import Checked, check_images
-from fedaim.data.images.decoding import NEWLY_READABLE, VIEWED
+from fedaim.data.images.decoding import NEWLY_READABLE
 from fedaim.data.images.files import VIDEO_SUFFIXES, has_image_suffix
 from fedaim.data.images.folder import ImageFolder
 from fedaim.data.images.several import JOIN, apart_from_span
@@ -57,9 +57,8 @@ class SiteImages:
     def is_usable(self, sample: Sample) -> bool:
         return isinstance(self.checked[sample.image], Checked)
 
-    def viewed(self) -> set[str]:
-        """Those whose pixels depend on the view."""
-        return {image for image, one in self.checked.items() if isinstance(one, Checked) and VIEWED in one.remarks}
+    def remarked(self, remark: str) -> set[str]:
+        return {image for image, one in self.checked.items() if isinstance(one, Checked) and remark in one.remarks}
 
     def faults(self) -> dict[str, str]:
         return {image: result for image, result in self.checked.items() if isinstance(result, str)}
