@@ -93,3 +93,42 @@ def test_a_file_name_that_is_not_utf8_gets_one_line(cli, tmp_path, finished_run)
     (tmp_path / "a.csv").write_text("image,caption\ncafé.png,A photo\n", encoding="utf-8")
     with pytest.raises(FedaimError, match=r"caf\\xe9\.png has a name that is not UTF-8"):
         load_site(tmp_path, annotations="a.csv")
+
+
+@pytest.mark.parametrize(
+    ("files", "written", "expected"),
+    [
+        (["COCO_train2014_000003.jpg", "COCO_val2014_000004.jpg"], "3", "COCO_train2014_000003.jpg"),
+        (["cat_3.jpg", "dog_4.jpg"], "3", "cat_3.jpg"),
+        (["img_1.png", "img_2.png", "logo_3.png"], "3", None),
+        (["patient12_view3.png", "patient13_view1.png"], "3", None),
+        (["cf752837aeda50b3.png"], "3", None),
+        (["7.png", "8.png"], "007", None),
+        (["aBc.png", "abc.png", "xYz.png"], "xyz.png", None),
+        (["aBc.png", "abc.png"], "aBc", "aBc.png"),
+        (["case/12/a.dcm", "img_12.png"], "12", "case/12"),
+        (["cat.png", "cat/1.png"], "cat/", "cat"),
+    ],
+)
+def test_a_loose_name_fits_the_right_file_or_none(tmp_path, files, written, expected):
+    assert located(tmp_path, files, [written]).get(written) == expected
+
+
+def test_a_name_that_fits_a_file_and_a_folder_is_refused(tmp_path):
+    with pytest.raises(FedaimError, match=r"could be cat\.png or cat/"):
+        located(tmp_path, ["cat.png", "cat/1.png"], ["cat"])
+
+
+def test_a_path_to_another_file_beside_the_images_is_not_taken_for_its_namesake(tmp_path):
+    write_files(tmp_path / "masks", {"1.png": png(1), "2.png": b""})
+    assert located(tmp_path, ["1.png", "2.png"], ["masks/1.png", "masks/2.png"]) == {"masks/2.png": "2.png"}
+
+
+def test_a_file_that_its_split_lacks_is_not_taken_from_another(tmp_path):
+    files = {f"images/{split}/{n}.png": png(n + 9 * (split == "test")) for split in ("train", "test") for n in range(4)}
+    del files["images/test/3.png"]
+    rows = "image,caption\n" + "".join(f"{n}.png,A photo\n" for n in range(4))
+    write_files(tmp_path, files | {"train.csv": rows, "test.csv": rows})
+    dataset = load_site(tmp_path, train="train.csv", test="test.csv")
+    assert dataset.images("test") == [f"test/{n}.png" for n in range(3)]
+    assert [skip.item for skip in dataset.skipped] == ["test/3.png"]

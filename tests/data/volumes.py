@@ -74,7 +74,7 @@ def write_video(path, levels, size=(32, 16), rotation=0):
 
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", options={"movflags": "faststart"} if path.suffix == ".mp4" else {}) as video:
-        stream = video.add_stream("libvpx" if path.suffix == ".webm" else "mpeg4", rate=25)
+        stream = video.add_stream({".webm": "libvpx", ".ts": "mpeg2video"}.get(path.suffix, "mpeg4"), rate=25)
         stream.width, stream.height = size
         if rotation:
             stream.set_display_rotation(rotation)

@@ -74,10 +74,16 @@ def decode(file: IO[bytes], wanted: Wanted) -> Frames:
     if dicom.is_dicom(head):
         picture, remarks = dicom.render(file, wanted.view)
         return Frames([upright_rgb(picture, wanted.side)], 1, [*remarks, NEWLY_READABLE])
-    if tiff.is_tiff(head) and not wanted.view.is_earlier and (found := tiff.read(file, wanted)):
+    is_tiff = tiff.is_tiff(head) and not wanted.view.is_earlier
+    if is_tiff and (found := tiff.read(file, wanted)):
         return found
     file.seek(0)
-    return stills.read(file, head, wanted)
+    try:
+        return stills.read(file, head, wanted)
+    except UnidentifiedImageError:  # Pillow lacks some plain kinds, such as big-endian BigTIFF
+        if is_tiff and (found := tiff.read(file, wanted, even_if_plain=True)):
+            return found
+        raise
 
 
 def gunzipped(file: IO[bytes]) -> IO[bytes]:

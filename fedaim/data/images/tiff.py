@@ -21,10 +21,11 @@ def is_tiff(head: bytes) -> bool:
     return head[:4] in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
-def read(file: IO[bytes], wanted: Wanted) -> Frames | None:
+def read(file: IO[bytes], wanted: Wanted, even_if_plain: bool = False) -> Frames | None:
     """None for a plain picture, which Pillow reads."""
     import tifffile
 
+    file.seek(0)
     with tifffile.TiffFile(file, name="image.tif", _multifile=False) as tiff:
         if not tiff.pages:
             raise Refused("is TIFF that is damaged or cut short")
@@ -38,7 +39,7 @@ def read(file: IO[bytes], wanted: Wanted) -> Frames | None:
         is_alpha = is_marked_alpha and not first.is_geotiff  # map makers mark infrared so
         no_data = first.tags.valueof("GDAL_NODATA")
         is_plain = first.dtype == np.uint8 and (count == colours or is_alpha) and no_data is None
-        if is_plain and len(pages) == 1 and not wanted.view.bands:
+        if is_plain and len(pages) == 1 and not (wanted.view.bands or even_if_plain):
             return None
         _check_size(first)
         with turn_for(first.size):

@@ -88,8 +88,9 @@ def _sample(values: Measured) -> np.ndarray:
 def _is_ct(sample: np.ndarray) -> bool:
     """Mostly air and soft tissue, in Hounsfield units. Scanners fill the corners with less than air."""
     inside = sample[sample > -1100]
-    air, tissue = np.count_nonzero(inside < -700), np.count_nonzero(np.abs(inside) < 200)
-    return bool(min(air, tissue) > 0.05 * inside.size and air + tissue > 0.6 * inside.size and inside[0] < -900)
+    air, between, tissue = np.histogram(inside, [-1100, -700, -200, 200])[0]
+    are_two_peaks = min(air, tissue) > max(between, 0.05 * inside.size)
+    return bool(are_two_peaks and air + tissue > 0.6 * inside.size and inside[0] < -900)
 
 
 def _robust_range(values: Measured, sample: np.ndarray) -> tuple[float, float]:
