@@ -70,9 +70,10 @@ def check(
             _print_client(name, {**also, "skipped": [], "unnamed_images": []})
     say("\n".join(map(str, overlaps)) or "No training image is in another split or at another client.")
     say(
-        f"Roughly {_minutes(forecast['extraction_seconds'])} to extract features for "
+        f"Roughly {_duration(forecast['extraction_seconds'])} to extract features for "
         f"{forecast['images_to_extract']:,} images ({decimal(forecast['cache_bytes'])} of cache), "
-        f"{_minutes(forecast['training_seconds'])} of training and {decimal(forecast['run_bytes'])} for the run."
+        f"{_duration(forecast['training_seconds'])} of training, {_duration(forecast['other_seconds'])} to start and to "
+        f"score, and {decimal(forecast['run_bytes'])} for the run."
     )
 
 
@@ -97,7 +98,9 @@ def import_regions(
     say(f'To use them, set features.backbone = "{IMPORTED}{name}"')
 
 
-def _minutes(seconds: int) -> str:
+def _duration(seconds: int) -> str:
+    if seconds < 90:
+        return f"{max(1, seconds)} s"
     return f"{seconds / 3600:.1f} h" if seconds > 5400 else f"{round(seconds / 60)} min"
 
 
