@@ -14,6 +14,7 @@ from safetensors.numpy import load_file
 from fedaim.clients.record import closed_record
 from fedaim.data.history import History
 from fedaim.errors import FedaimError
+from fedaim.eval.pages import counted
 from fedaim.federation.parts import Parts
 from fedaim.federation.protocol import terms
 from fedaim.launch.resuming import agreement_of, histories_in
@@ -148,7 +149,7 @@ def _from_folder(old: RunFolder, kind: str, agreement: Agreement, sites: Collect
         parts = [p.name for p in Parts(before) if name in p.receivers] if origin.shared or kind == "site" else []
         origin.sites[name], trained = _from_site(old, run, before, name, parts)
         rounds = max(rounds, trained)
-    this = f"{old.root.resolve().name} ({rounds} rounds, {len(before.clients)} sites)"
+    this = f"{old.root.resolve().name} ({counted(rounds, 'round')}, {counted(len(before.clients), 'site')})"
     # A run on one machine keeps every record, so that a site can come back.
     for name in dict.fromkeys([*run.get("data", {}), *carried_sites(old)]):
         if kind == "run" or name in sites:

@@ -22,7 +22,8 @@ _TERMS = {
     "Concept adapter": "A small part that adjusts what each concept stands for, to suit the sites' texts.",
     "Concept predictor": "A part that guesses, from an image and the words nearby, which concept a caption uses.",
     "Decoder": "The part of the model that writes the caption or the answer.",
-    "Split": "One of three sets of a site's images: for training, for validation (choosing the model) or for testing.",
+    "Validation": "Scoring a model on images that were set aside for choosing it. The test images are others again.",
+    "Split": "One of three sets of a site's images: for training, for validation or for testing.",
 }
 
 

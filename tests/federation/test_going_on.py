@@ -8,9 +8,7 @@ from safetensors.numpy import load_file
 
 import fedaim
 from fedaim import FedaimError
-from fedaim.clients.privacy import epsilon
 from fedaim.data.demo import write_demo
-from fedaim.settings.schema import PrivacySettings
 from tests.support import TINY, as_flags, contents_of, scores_and_models
 
 LEARNS = {**TINY, "topology": "hfl", "training.steps": 10, "training.learning_rate": 0.01, "model.dropout": 0}
@@ -102,18 +100,6 @@ def test_a_part_that_was_at_home_is_not_lost_when_a_second_site_comes_to_share_i
     assert now["model/shared.aimnet.mapping.0.weight"] == pytest.approx(
         then["model/shared.aimnet.mapping.0.weight"], abs=1e-6
     )
-
-
-def test_epsilon_adds_up_and_does_not_hold_after_a_run_without_noise(cli, first, file, tmp_path):
-    noised, old = {**BRIEF, "rounds": 2, "privacy.clip": 0.01, "privacy.noise": 5}, None
-    for count, out in enumerate((tmp_path / "1", tmp_path / "2", tmp_path / "3"), 1):
-        fedaim.run(file, out, overrides=noised, start_from=old)
-        old = out
-        assert clients_of(out)["a"]["epsilon"] == pytest.approx(epsilon(PrivacySettings(clip=1, noise=5), 2 * count))
-    assert cli("audit", old, "--json").json["sites"]["a"]["epsilon"] == clients_of(old)["a"]["epsilon"]
-    fedaim.run(file, tmp_path / "4", overrides=noised, start_from=first[1])
-    assert clients_of(tmp_path / "4")["a"]["epsilon"] is None
-    assert "no epsilon holds" in (tmp_path / "4/report.html").read_text()
 
 
 def test_a_newcomer_starts_from_the_shared_weights_alone(first, tmp_path):

@@ -9,6 +9,7 @@ from fedaim.clients.audit import AuditLog
 from fedaim.clients.privacy import epsilon
 from fedaim.launch.flower.local_grid import LocalGrid
 from fedaim.settings.schema import PrivacySettings
+from tests.federation.clinics import text_of
 from tests.support import TINY, as_flags
 
 SETTINGS = {
@@ -110,3 +111,13 @@ def test_released_kits_and_servers_say_what_may_leave_and_other_folders_are_refu
     assert "holds no run" in cli("audit", released / "data").error
     assert "no site named" in cli("audit", released / "finished", "--site", "z").error
     assert "one site's log" in cli("audit", released / "finished", "--signed", "0").error
+
+
+def test_the_page_names_other_readers_and_explains_its_words_and_its_total(cli, finished_run, tmp_path):
+    found = cli("audit", finished_run, "--json", "--out", tmp_path / "page.html").json
+    page = text_of(tmp_path / "page.html")
+    assert "site-b can work out site-a's own changes" in page.partition("</section>")[0]
+    assert all(f"<dt>{term}</dt>" in page for term in ("Concept", "CIDEr", "BLEU", "ROUGE-L", "accuracy"))
+    assert ("concept predictor" in page) == ("<dt>Concept predictor</dt>" in page)
+    reported = json.loads((finished_run / "metrics.json").read_text())["clients"]["site-a"]["bytes_sent"]
+    assert f"The report's “Sent” is {reported:,} bytes" in page and reported < found["sites"]["site-a"]["bytes"]

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedaim import FedaimError
 from fedaim.clients.audit import AuditLog
 from fedaim.storage.traffic import Traffic
 from tests.support import STORED
@@ -72,3 +73,13 @@ def test_a_stored_chain_and_count_still_read_and_the_chain_is_as_documented():
     found = AuditLog(folder / "north.jsonl").read()
     assert (found.changes, found.seal, found.entries[-1].numbers["accuracy"]) == ([], seal, 68)
     assert Traffic.read(folder / "traffic.json").sites["north"].bytes == 12_297_251
+
+
+def test_a_log_that_cannot_be_written_gets_advice_that_fits(tmp_path):
+    log = AuditLog(tmp_path / "a.jsonl")
+    log.append({"type": "train", "round": 1})
+    log.path.unlink()
+    log.path.mkdir()
+    with pytest.raises(FedaimError, match="cannot be written") as error:
+        log.append({"type": "train", "round": 2})
+    assert "space" not in str(error.value)
