@@ -21,7 +21,7 @@ from fedaim.machine.terminal import log
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Train": (training.demo, data.init, training.run, training.compare),
-    "Use and score": (models.caption, models.ask, models.evaluate, scoring.score, scoring.fetch_spice),
+    "Use and score": (models.caption, models.ask, models.serve, models.evaluate, scoring.score, scoring.fetch_spice),
     "Oversee and hand over": (oversight.status, oversight.audit, oversight.export),
     "Across machines": (deployment.provision, deployment.server, deployment.client, fetching.fetch_models),
     "Membership": (

@@ -1,7 +1,9 @@
-"""caption, ask and evaluate."""
+"""caption, ask, serve and evaluate."""
 
 import io
+import os
 from collections.abc import Callable
+from importlib.util import find_spec
 from itertools import count, product
 from pathlib import Path
 from typing import Annotated
@@ -45,7 +47,7 @@ def caption(
 
     rows = []
     for file, output in zip(files, captions(load_model(model, decoder=decoder), [*files.values()]), strict=True):
-        rows.append({"image": str(file), "caption": output.text, **_save_look(look, file, output.look)})
+        rows.append({"image": str(file), **output.as_json(), **_save_look(look, file, output.look)})
         if not as_json:
             say(output.text if is_one else f"{file}: {output.text}")
     if as_json:
@@ -75,9 +77,7 @@ def ask(
 
     outputs, rows = answers(load_model(model, decoder=decoder), [*files.values()], questions, top), []
     for (file, question), output in zip(product(files, questions), outputs, strict=True):
-        likeliest = [{"answer": answer, "probability": chance} for answer, chance in output.likeliest.items()]
-        row = {"image": str(file), "question": question, "answer": output.text, "top": likeliest}
-        rows.append({**row, **_save_look(look, file, output.look)})
+        rows.append({"image": str(file), **output.as_json(), **_save_look(look, file, output.look)})
         if not as_json:
             listed = ", ".join(f"{answer} ({chance:.0%})" for answer, chance in output.likeliest.items())
             say(listed if is_one else f"{file}: {question} {listed}")
@@ -95,6 +95,39 @@ def _save_look(folder: Path | None, image: Path, draw: Callable[[], Image]) -> d
     write_atomically(path, content.getvalue())
     tell(f"Wrote {path}")
     return {"look": str(path)}
+
+
+def serve(
+    model: ModelFolder,
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free one.")] = 8000,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a token in FEDAIM_TOKEN.")
+    ] = "127.0.0.1",
+    max_mb: Annotated[int, typer.Option(min=1, max=500, metavar="N", help="The size of one request.")] = 32,
+    queue: Annotated[int, typer.Option(min=1, metavar="N", help="Requests in hand. More are turned away.")] = 32,
+    decoder: Decoder = None,
+) -> None:
+    """Serve a model over HTTP: OpenAI's chat completions, routes for uploads, and a page."""
+    if not (find_spec("fastapi") and find_spec("python_multipart")):
+        raise FedaimError("serve needs an extra: pip install 'fedaim[serve]'")
+    from fedaim.serving.gate import Limits, is_loopback
+    from fedaim.serving.listening import address_of, check_token, listen, web_server
+
+    token = os.environ.get("FEDAIM_TOKEN", "").strip() or None
+    check_token(host, token)
+    with listen(host, port) as listener:
+        from fedaim.inference.model import warm_up
+        from fedaim.serving.app import make_app
+
+        loaded = load_model(model, decoder=decoder)
+        warm_up(loaded)
+        if not is_loopback(host):
+            tell("Warning: images and the token travel unencrypted. Put a proxy with TLS in front.", "yellow")
+        if not loaded.calibrated:
+            tell(f"Warning: {model} is not calibrated, and its replies say so.", "yellow")
+        server = web_server(make_app(loaded, model.resolve().name, Limits(max_mb, queue), token))
+        say(f"Serving at {address_of(listener)}/ until Ctrl-C.")
+        server.run([listener])
 
 
 def evaluate(

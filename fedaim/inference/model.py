@@ -1,9 +1,8 @@
 """Using a trained model."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+import re
+from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import product
 from os import PathLike
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from fedaim.errors import FedaimError
 from fedaim.features.backbones import open_backbone
 from fedaim.features.joined import open_cache
 from fedaim.features.model_folders import FROZEN, models_from
+from fedaim.inference.result import Result
 from fedaim.machine.devices import autocast, pick_device
 from fedaim.machine.terminal import in_batches, log
 from fedaim.models.folder import own_files, read_model, read_view
@@ -49,6 +49,11 @@ class Model:
     def tasks(self) -> tuple[Task, ...]:
         return self._model.tasks
 
+    @property
+    def calibrated(self) -> bool:
+        """Whether its probabilities were fitted to how often it is right."""
+        return False
+
     def caption(self, image: Picture) -> str:
         """Describe an image, given as a path, bytes, an open file, a NumPy array or a Pillow image.
 
@@ -75,26 +80,33 @@ class Model:
         """The image, darkened wherever it gave no support to the model's caption, or its answer to `question`."""
         return next(captions(self, [image]) if question is None else answers(self, [image], [question])).look()
 
-    def _extracted(self, images: Sequence[Picture | Stored], doing: str) -> Iterator[tuple[list[Source], Tensor]]:
-        if isinstance(images, str | bytes | PathLike) or not hasattr(images, "__len__"):
-            raise FedaimError("Give a list of images, even if there is only one.")
-        if isinstance(images, np.ndarray) and images.ndim == 3 and images.shape[2] <= 4:
-            raise FedaimError(f"The array has the shape {images.shape}, which is one image. Put it in a list.")
-        remarks: list[tuple[str, set[str]]] = []
-        for batch in in_batches(images, self._backbone.batch_size, doing):
-            sources = [as_source(image, self._view) for image in batch]
-            features = torch.from_numpy(self._cache.extract(sources)).to(self._device)
-            remarks += [(source.name, source.remarks) for source in sources]
-            for warning in warnings_for(remarks) if len(remarks) == len(images) else ():
-                log.warning("%s", warning)
-            yield sources, features
+
+def check_questions(questions: Sequence[str]) -> None:
+    if not all(0 < len(question.strip()) <= MAX_TEXT_LENGTH for question in questions):
+        raise FedaimError(f"The question must have from 1 to {MAX_TEXT_LENGTH:,} characters.")
+    if any(re.search("[\ud800-\udfff]", question) for question in questions):
+        raise FedaimError("The question is not valid Unicode. Send it as UTF-8.")
 
 
-@dataclass
-class Output:
-    text: str
-    look: Callable[[], Image]
-    likeliest: dict[str, float] = field(default_factory=dict)
+def results(model: Model, sources: Sequence[Source], questions: Sequence[Sequence[str]], top: int) -> list[Result]:
+    """One batch: for each source in turn, one result for each of its questions. An empty one asks for a caption."""
+    network, found = model._model, []
+    features = torch.from_numpy(model._cache.extract(sources)).to(model._device)
+    for source, row, texts in zip(sources, features, questions, strict=True):
+        for question in texts:
+            with torch.no_grad(), autocast(model._device):
+                likeliest = network.rank_answers(row[None], [question], top)[0] if question else {}
+                text = next(iter(likeliest or network.predict(row[None], [[Sample(0, "", ())]])))
+            look = partial(_look, model, source, row, Sample(0, "", (text,), question))
+            found.append(Result(question, text, likeliest.get(text), False, None, likeliest, look, list))
+    return found
+
+
+def warm_up(model: Model) -> None:
+    """Load the frozen models now, so that a fault in them shows at once and the first caller does not wait."""
+    if not model._backbone.key.startswith("imported-"):  # that has features only of the images that it knows
+        blank = as_source(np.zeros((64, 64), np.uint8))
+        results(model, [blank], [["What is it?" if task == "vqa" else "" for task in model.tasks]], 1)
 
 
 def _look(model: Model, source: Source, features: Tensor, said: Sample) -> Image:
@@ -102,34 +114,36 @@ def _look(model: Model, source: Source, features: Tensor, said: Sample) -> Image
     return model._model.look(frames_in(source, 1).pictures[0], features, said)
 
 
-def captions(model: Model, images: Sequence[Picture | Stored]) -> Iterator[Output]:
-    network = model._model
-    if "captioning" not in network.tasks:
+def _each(model: Model, images: Sequence[Picture | Stored], questions: Sequence[str], top: int) -> Iterator[Result]:
+    if isinstance(images, str | bytes | PathLike) or not hasattr(images, "__len__"):
+        raise FedaimError("Give a list of images, even if there is only one.")
+    if isinstance(images, np.ndarray) and images.ndim == 3 and images.shape[2] <= 4:
+        raise FedaimError(f"The array has the shape {images.shape}, which is one image. Put it in a list.")
+    remarks: list[tuple[str, set[str]]] = []
+    for batch in in_batches(images, model._backbone.batch_size, "Answering" if questions[0] else "Captioning"):
+        sources = [as_source(image, model._view) for image in batch]
+        found = results(model, sources, [questions] * len(sources), top)
+        remarks += [(source.name, source.remarks) for source in sources]
+        for warning in warnings_for(remarks) if len(remarks) == len(images) else ():
+            log.warning("%s", warning)
+        yield from found
+
+
+def captions(model: Model, images: Sequence[Picture | Stored]) -> Iterator[Result]:
+    if "captioning" not in model.tasks:
         raise FedaimError(f"{model._folder}: this model answers questions. Use ask, or name a captioning client.")
-    for pictures, features in model._extracted(images, "Captioning"):
-        with torch.no_grad(), autocast(model._device):
-            texts = network.predict(features, [[Sample(0, "", ())]] * len(features))
-        for picture, row, text in zip(pictures, features, texts, strict=True):
-            yield Output(text, partial(_look, model, picture, row, Sample(0, "", (text,))))
+    return _each(model, images, [""], 1)
 
 
 def answers(
     model: Model, images: Sequence[Picture | Stored], questions: Sequence[str], top: int = 1
-) -> Iterator[Output]:
+) -> Iterator[Result]:
     """For each image in turn, one for each question."""
-    network = model._model
-    if "vqa" not in network.tasks:
+    if "vqa" not in model.tasks:
         raise FedaimError(f"{model._folder}: this model writes captions. Use caption, or name a vqa client.")
     if isinstance(questions, str) or not questions or top < 1:
         raise FedaimError("Give a list of one or more questions, and ask for one answer or more.")
-    if not all(0 < len(question.strip()) <= MAX_TEXT_LENGTH for question in questions):
-        raise FedaimError(f"The question must have from 1 to {MAX_TEXT_LENGTH:,} characters.")
-    for doubt in (doubt for question in questions for doubt in network.doubts(question)):
+    check_questions(questions)
+    for doubt in (doubt for question in questions for doubt in model._model.doubts(question)):
         log.warning("%s", doubt)
-    for pictures, features in model._extracted(images, "Answering"):
-        with torch.no_grad(), autocast(model._device):
-            ranked = network.rank_answers(features, questions, top)
-        asked = product(zip(pictures, features, strict=True), questions)
-        for ((picture, row), question), likeliest in zip(asked, ranked, strict=True):
-            said = Sample(0, "", (next(iter(likeliest)),), question)
-            yield Output(said.references[0], partial(_look, model, picture, row, said), likeliest)
+    return _each(model, images, questions, top)
