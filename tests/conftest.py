@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 
 import fedaim.launch  # turns Flower's telemetry off before anything imports it
 from fedaim.data.demo import DEPLOYED_SITES, write_demo
-from tests.support import STORED, TINY, run_cli
+from tests.support import OPEN, STORED, TINY, run_cli
 
 # The test models are too small for more threads to help, and scores repeat only at one thread count.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -37,6 +37,13 @@ def federation(tmp_path_factory):
 def finished_run(federation, tmp_path_factory):
     out = tmp_path_factory.mktemp("run")
     fedaim.run(federation, out, overrides=TINY)
+    return out
+
+
+@pytest.fixture(scope="session")
+def open_run(federation, tmp_path_factory):
+    out = tmp_path_factory.mktemp("open-run")
+    fedaim.run(federation, out, overrides=OPEN)
     return out
 
 

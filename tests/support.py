@@ -26,9 +26,9 @@ TINY = {
     "training.steps": 2,
     "training.batch_size": 4,
     "training.validate_every": 2,
-    "training.home_rounds": 0,
-    "training.fall_back": False,
 }
+# The same, with aimNet's stages averaged too, and with updates that a test can read.
+OPEN = TINY | {"model.average_stages": True, "privacy.secure_aggregation": False}
 # Beside any backbone but "pixels", the default text encoder is a download.
 NO_DOWNLOAD = {"features.text_encoder": "spelling"}
 
@@ -98,10 +98,14 @@ def plant_marker(folder, marker):
         path.write_text(text.replace("?,", f" {marker}?,{marker} "))
 
 
-def assert_ends_as_released(clients, run, release="a137ab0"):
-    """Losses may differ in their last digits from one processor to another."""
+def assert_goes_on_from_released(clients, run, release="a137ab0"):
+    """It keeps the rounds that it had, trains the rest, and says that it lacks parts that it began with."""
     expected = json.loads((STORED / release / "expected.json").read_text())[run]
     assert clients.keys() == expected.keys()
     for name, then in expected.items():
-        assert [record["loss"] for record in clients[name]["rounds"]] == pytest.approx(then["losses"], rel=2e-3)
-        assert {metric: clients[name]["test"][metric] for metric in then["test"]} == pytest.approx(then["test"])
+        losses = [record["loss"] for record in clients[name]["rounds"]]
+        assert losses[0] == pytest.approx(then["losses"][0], rel=2e-3)
+        assert losses == pytest.approx(then["losses"], rel=0.15)
+        assert clients[name]["test"].keys() >= then["test"].keys()
+        says_so = any("went on from its weights" in note for note in clients[name]["notes"])
+        assert says_so == (run != "finished")

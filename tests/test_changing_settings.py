@@ -13,7 +13,7 @@ from fedaim import FedaimError
 from fedaim.federation.protocol import fingerprint
 from fedaim.launch.deploy.kits import open_kit
 from fedaim.settings.file import load_federation
-from tests.support import assert_ends_as_released
+from tests.support import assert_goes_on_from_released
 
 # Each is (file, text, its replacement).
 LATER_RELEASE = [
@@ -22,7 +22,7 @@ LATER_RELEASE = [
     ("settings/member.py", "from fedaim.settings.base import ", "from fedaim.settings.base import Earlier, "),
     ("settings/member.py", "if self.share_decoder or not", "if self.share_all or self.share_decoder or not"),
     ("settings/model.py", "learning_rate: float = Field(default=2e-3", "learning_rate: float = Field(default=9e-3"),
-    ("settings/model.py", "adapter: bool = True", "adapter: bool = False"),
+    ("settings/model.py", "mapping: bool = True", "mapping: bool = False"),
 ]  # fmt: skip
 SCRIPT = """
 import json, sys
@@ -54,10 +54,10 @@ def test_a_new_default_that_shares_more_changes_no_old_run_or_kit(released, tmp_
     assert ended.returncode == 0, ended.stderr
     found = json.loads(ended.stdout)
 
-    assert "decoder" in dict(found["new"]) and "concept adapter" not in dict(found["new"])
-    assert "decoder" not in dict(found["kit"]) and "concept adapter" in dict(found["kit"])
+    assert "decoder" in dict(found["new"]) and "mapping" not in dict(found["new"])
+    assert "decoder" not in dict(found["kit"]) and "mapping" in dict(found["kit"])
     assert found["fingerprint"] == fingerprint(open_kit(released / "secure-kits/sites/a", for_server=False).agreement)
-    assert_ends_as_released(
+    assert_goes_on_from_released(
         json.loads((released / "half-finished/metrics.json").read_text())["clients"], "half-finished"
     )
     sent = [json.loads(line)["tensors"] for line in (released / "half-finished/audit/d.jsonl").read_text().splitlines()]
@@ -93,8 +93,9 @@ def test_a_setting_that_was_given_and_is_now_left_out_is_a_change(federation, fi
         ({"model.encoder_depth": 2}, "model.encoder_depth has no effect"),
         ({"strategy": "trimmed-mean"}, "trims no one"),
         ({"clients.site-c.share_decoder": True}, "share_decoder gains site-c nothing"),
-        ({"strategy.name": "fedprox", "strategy.proximal": 1}, None),
-        ({"strategy": "fedadam"}, None),
+        ({"strategy.name": "fedprox", "strategy.proximal": 1, "model.average_stages": True}, None),
+        ({"strategy": "fedadam"}, "fedadam has no effect, as no weights are averaged"),
+        ({"training.home_rounds": 2}, "training.home_rounds"),
     ],
 )
 def test_a_setting_with_no_effect_is_named(federation, caplog, overrides, warning):

@@ -9,7 +9,7 @@ import pytest
 import fedaim
 from fedaim.eval.assessment import Assessment
 from fedaim.storage.formats import ASSESSMENT
-from tests.support import STORED, assert_ends_as_released
+from tests.support import STORED, assert_goes_on_from_released
 
 MODELS = sorted(
     path.parent.relative_to(STORED / "a137ab0")
@@ -46,9 +46,9 @@ def test_a_stored_run_is_recognised_and_its_models_predict_as_they_did(tmp_path)
     ("file", "run"),
     [("plain", "finished"), ("shared", "half-finished"), ("self-critical", "half-self-critical")],
 )
-def test_a_released_run_ends_as_it_would_have(released, file, run):
+def test_a_released_run_goes_on_from_its_weights(released, file, run):
     fedaim.run(released / f"{file}.toml", released / run)
-    assert_ends_as_released(json.loads((released / run / "metrics.json").read_text())["clients"], run)
+    assert_goes_on_from_released(json.loads((released / run / "metrics.json").read_text())["clients"], run)
 
 
 def test_a_released_comparison_is_read_and_its_pooled_arm_goes_on(cli, released):
@@ -60,7 +60,7 @@ def test_a_released_comparison_is_read_and_its_pooled_arm_goes_on(cli, released)
         assert_same_scores_without_verdict(now, before[name])
     assert cli(*command).code == 0
     results = {name: json.loads((out / f"runs/seed-0/pooled/state/{name}.json").read_text()) for name in before}
-    assert_ends_as_released(results, "half-pooled")
+    assert_goes_on_from_released(results, "half-pooled")
 
 
 @pytest.mark.parametrize("path", MODELS, ids=lambda path: path.name)
@@ -76,10 +76,10 @@ def test_a_released_model_says_the_same(cli, released, monkeypatch, path):
     assert (out / "predictions.json").read_text() == (released / path / "predictions.json").read_text()
 
 
-def test_a_run_of_0_2_that_went_on_from_another_ends_as_it_would_have(cli, released_0_2):
+def test_a_run_of_0_2_that_went_on_from_another_goes_on(cli, released_0_2):
     out = released_0_2 / "half-finished"
     fedaim.run(released_0_2 / "shared.toml", out)
-    assert_ends_as_released(json.loads((out / "metrics.json").read_text())["clients"], "half-finished", "0.2")
+    assert_goes_on_from_released(json.loads((out / "metrics.json").read_text())["clients"], "half-finished", "0.2")
     assert cli("audit", out).code == cli("status", out).code == 0
 
 

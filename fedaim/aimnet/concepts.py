@@ -40,28 +40,9 @@ class MultipleInstanceDetector(nn.Module):
         return absent + torch.log(-torch.expm1(-absent))
 
 
-class ConceptAdapter(nn.Module):
-    """Moves every concept word's embedding by one linear map of its public meaning.
-
-    What a site learns about "zebra" thus reaches "giraffe", and other sites, with no row for either word.
-    """
-
-    meanings: Tensor
-
-    def __init__(self, concepts: int, width: int) -> None:
-        super().__init__()
-        self.register_buffer("meanings", torch.zeros(concepts, width))
-        self.weight = nn.Parameter(torch.zeros(width, width))
-
-    def forward(self, concepts: Tensor) -> Tensor:
-        """(N,) > (N, width). The number after the last concept stands for other words, which do not move."""
-        is_listed = concepts < len(self.meanings)
-        return F.linear(self.meanings[concepts * is_listed] * is_listed[:, None], self.weight)
-
-
 def seeded_vectors(words: Sequence[str], width: int) -> Tensor:
     """Random unit vectors that depend on the word alone, so that sites start alike whatever their vocabularies."""
-    return F.normalize(torch.stack([_seeded_normal(word.lower(), width) for word in words]), dim=-1)
+    return F.normalize(torch.stack([seeded_normal(word.lower(), width) for word in words]), dim=-1)
 
 
 def public_vectors(words: Sequence[str], text_vectors: Tensor | None, width: int) -> Tensor:
@@ -73,19 +54,8 @@ def public_vectors(words: Sequence[str], text_vectors: Tensor | None, width: int
 
 def projected(vectors: Tensor, width: int) -> Tensor:
     """Unit vectors of another width, with about the same angles between them."""
-    projection = _seeded_normal("projection", vectors.shape[1] * width).view(-1, width)
+    projection = seeded_normal("projection", vectors.shape[1] * width).view(-1, width)
     return F.normalize(vectors @ projection, dim=-1)
-
-
-def public_meanings(words: Sequence[str], text_vectors: Tensor | None, width: int) -> Tensor:
-    """The words' leading principal components."""
-    if text_vectors is None or len(words) == 1:
-        return seeded_vectors(words, width)
-    left, sizes, _ = torch.linalg.svd(_centred(text_vectors).double(), full_matrices=False)
-    components = (left * sizes)[:, :width].float()
-    # A component's sign is arbitrary, and must not differ between sites.
-    components *= (_seeded_normal("signs", len(words)) @ components).sign()
-    return F.pad(components, (0, width - components.shape[1]))
 
 
 def _centred(vectors: Tensor) -> Tensor:
@@ -93,7 +63,7 @@ def _centred(vectors: Tensor) -> Tensor:
     return F.normalize(unit - unit.mean(0), dim=-1)
 
 
-def _seeded_normal(seed: str, size: int) -> Tensor:
+def seeded_normal(seed: str, size: int) -> Tensor:
     # NumPy guarantees this generator's stream across its versions.
     generator = np.random.RandomState(int.from_bytes(hashlib.sha256(seed.encode()).digest()[:4]))
     return torch.from_numpy(generator.standard_normal(size)).float()

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from fedaim.aimnet.concepts import ConceptAdapter, MultipleInstanceDetector, ZeroShotDetector
+from fedaim.aimnet.concept_map import ConceptMap
+from fedaim.aimnet.concepts import MultipleInstanceDetector, ZeroShotDetector
 from fedaim.aimnet.model import AimNet
-from fedaim.aimnet.predictor import ConceptPredictor
 from fedaim.settings.model import ModelSettings
 
 
@@ -25,15 +25,14 @@ class SharedEncoder(nn.Module):
     def __init__(self, settings: ModelSettings, shape: InputShape) -> None:
         super().__init__()
         self.aimnet = AimNet(settings, shape.feature_width, shape.grid)
-        self.adapter = ConceptAdapter(shape.concepts, settings.width) if settings.adapter else None
         self.detector: ZeroShotDetector | MultipleInstanceDetector | None = None
         if settings.uses_concepts and shape.zero_shot:
             self.detector = ZeroShotDetector(shape.concepts, shape.feature_width)
         elif settings.uses_concepts:
             self.detector = MultipleInstanceDetector(shape.concepts, shape.feature_width, settings.width)
-        self.predictor: ConceptPredictor | None = None
-        if settings.uses_concepts and settings.predictor:
-            self.predictor = ConceptPredictor(settings, shape.feature_width, shape.concepts)
+        self.concept_map = None
+        if settings.concept_map:
+            self.concept_map = ConceptMap(shape.feature_width, shape.concepts, settings.width)
 
 
 def initial_encoder(settings: ModelSettings, shape: InputShape, seed: int) -> SharedEncoder:

@@ -1,6 +1,7 @@
 """The Flower ClientApp, the same in one process and deployed."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from flwr.clientapp.typing import ClientAppCallable
 
 from fedaim.clients.audit import describe
 from fedaim.clients.continuity import Progress
-from fedaim.clients.masking import masking_mod, to_be_masked
+from fedaim.clients.masking import asks_for_masks, masking_mod, to_be_masked
 from fedaim.clients.outgoing import OutgoingFilter
 from fedaim.clients.site import Site, shapes_of
 from fedaim.federation import protocol
@@ -24,7 +25,6 @@ def build_client_app(site: Site, on_failure: Callable[[Exception], None]) -> Cli
     """The server learns of a failure only as a fixed code; `on_failure` gets the exception, at the site."""
     agreed = protocol.fingerprint(site.agreement)
     outgoing = OutgoingFilter(site.agreement, site.member, shapes_of(site.sent), site.start)
-    is_secure = site.agreement.privacy.secure_aggregation
 
     def gate(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
         try:
@@ -36,7 +36,9 @@ def build_client_app(site: Site, on_failure: Callable[[Exception], None]) -> Cli
         site.audit_log.append(_audit_entry(message, reply))
         return reply
 
-    def handler(kind: str, answer: Callable[[Arrays, Any], Reply]) -> ClientAppCallable:
+    def handler(
+        kind: str, answer: Callable[[Arrays, Any], Reply], pack: Callable[[Reply, Any], RecordDict] = _content
+    ) -> ClientAppCallable:
         def handle(message: Message, context: Context) -> Message:
             config = message.content.config_records.get(CONFIG, ConfigRecord())
             if config.get("agreement") != agreed:
@@ -44,8 +46,7 @@ def build_client_app(site: Site, on_failure: Callable[[Exception], None]) -> Cli
             if kind in (protocol.HELLO, protocol.TRAIN, protocol.FINISH):
                 site.continuity.check_against(_progress(config), site.done)
             reply = outgoing.check(kind, answer(_arrays(message), config))
-            content = to_be_masked(reply, config) if is_secure and kind == protocol.TRAIN else _content(reply)
-            return Message(content, reply_to=message)
+            return Message(pack(reply, config), reply_to=message)
 
         return handle
 
@@ -59,8 +60,20 @@ def build_client_app(site: Site, on_failure: Callable[[Exception], None]) -> Cli
     }
     for kind, answer in queries.items():
         app.query(kind.removeprefix("query."))(handler(kind, answer))
-    train = handler(protocol.TRAIN, lambda weights, config: site.train(_count(config, "round"), weights))
-    app.train(mods=[masking_mod] if is_secure else [])(train)
+
+    def update(masked: bool, weights: Arrays, config: Any) -> Reply:
+        """The tensors that travel this way. The numbers go once, with the masked ones if there are any."""
+        whole = site.train(_count(config, "round"), weights)
+        arrays = {name: array for name, array in whole.arrays.items() if (name in site.masked) == masked}
+        return Reply(arrays, whole.numbers if masked or not site.masked else {})
+
+    @app.train()
+    def train(message: Message, context: Context) -> Message:
+        """The site's own terms say which tensors are masked, whatever the server asks for."""
+        if site.masked and (asks_for_masks(message) or site.masked == site.sent.keys()):
+            return masking_mod(message, context, handler(protocol.TRAIN, partial(update, True), to_be_masked))
+        return handler(protocol.TRAIN, partial(update, False))(message, context)
+
     app.evaluate()(handler(protocol.FINISH, lambda weights, config: site.finish(weights)))
     return app
 
@@ -95,7 +108,7 @@ def _arrays(message: Message) -> Arrays:
         raise Refusal(BAD_WEIGHTS, "The server sent a tensor that cannot be read. Tell whoever runs it.") from None
 
 
-def _content(reply: Reply) -> RecordDict:
+def _content(reply: Reply, config: Any) -> RecordDict:
     arrays = ArrayRecord({name: Array(array) for name, array in reply.arrays.items()})
     return RecordDict({ARRAYS: arrays, NUMBERS: MetricRecord(dict(reply.numbers))})
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from fedaim.eval.scores import FINAL_NUMBERS
 from fedaim.federation import protocol
 from fedaim.federation.compression import SCALES
+from fedaim.federation.parts import Parts
 from fedaim.settings.member import Member
 from fedaim.settings.schema import Agreement
 
@@ -45,7 +46,7 @@ def disclosures(agreement: Agreement, member: Member) -> Iterator[Disclosure]:
     if agreement.strategy.precision == "int8":
         reveals = "How large the changes to the weights were. They are part of those changes."
         yield Disclosure("Scales of the changes", "Each round", reveals, SERVER, [protocol.TRAIN], tensors=[SCALES])
-    if agreement.privacy.secure_aggregation:
+    if Parts(agreement).sent_by(member.name, masked=True):
         yield MASKING_KEYS
     # Counts and scores carry no noise, so a site that adds noise keeps them to itself.
     if not agreement.privacy.noise:

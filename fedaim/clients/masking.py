@@ -16,10 +16,15 @@ from fedaim.federation.protocol import DISAGREES, Refusal, Reply
 from fedaim.settings.schema import MIN_HIDDEN
 
 MAX_GROUPS = 16  # bounds the vector that a server may ask a site to fill
+_LEVELS_IN_ONE = np.float32(LEVELS / (2 * CLIPPING_RANGE))
 _ENCODING = {Key.CLIPPING_RANGE: CLIPPING_RANGE, Key.TARGET_RANGE: LEVELS, Key.MOD_RANGE: MODULUS, Key.MAX_WEIGHT: 1.0}
 
 # Flower has no setting for this.
 vars(sys.modules[secaggplus_mod.__module__])["pseudo_rand_gen"] = expand_mask
+
+
+def asks_for_masks(message: Message) -> bool:
+    return RECORD_KEY_CONFIGS in message.content.config_records
 
 
 def masking_mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
@@ -49,5 +54,7 @@ def to_be_masked(reply: Reply, config: Any) -> RecordDict:
     vector = np.zeros(config["size"], dtype=np.float32)
     for name, slot, share in zip(sorted(reply.arrays), config["slots"], config["shares"], strict=True):
         vector[slot : slot + reply.arrays[name].size] = share * reply.arrays[name].ravel()
+    # Flower rounds at random whatever lies between two levels, and a run could then not be repeated.
+    vector = np.rint(vector * _LEVELS_IN_ONE) / _LEVELS_IN_ONE
     result = FitRes(Status(Code.OK, ""), ndarrays_to_parameters([vector]), 1, dict(reply.numbers))
     return fitres_to_recorddict(result, keep_input=False)

@@ -1,4 +1,4 @@
-"""One site in a federation: it takes the shared weights, trains, and answers with their difference."""
+"""One site in a federation: it takes the shared weights, trains, and answers with its update."""
 
 import hashlib
 from collections.abc import Callable, Mapping
@@ -18,7 +18,7 @@ from fedaim.data.samples import Dataset
 from fedaim.eval.results import ClientResult
 from fedaim.features.batches import Batches
 from fedaim.features.extraction import Features
-from fedaim.federation.compression import Compressor
+from fedaim.federation.compression import Compressor, only
 from fedaim.federation.parts import Parts
 from fedaim.federation.protocol import DISAGREES, OUT_OF_TURN, Refusal, Reply, Shapes
 from fedaim.models.families import new_model
@@ -27,7 +27,6 @@ from fedaim.settings.schema import Agreement
 from fedaim.storage.checkpoints import Arrays, Checkpoint, State
 from fedaim.storage.origin import SiteOrigin
 from fedaim.storage.run_folder import RunFolder
-from fedaim.training.falling_back import may_fall_back
 from fedaim.training.finishing import FromRecord, finish
 from fedaim.training.inheriting import inherit, kept_in_first_round
 from fedaim.training.learner import Learner
@@ -42,8 +41,6 @@ class Site:
         self.audit_log = AuditLog(folder.audit_log(member.name))
         # Gives the numbers of its verdict on joining. Only a deployed site that shares that has one.
         self.verdict: Callable[[ClientResult], dict[str, float]] | None = None
-        # Trains the site alone, or finds that done, for it to fall back on.
-        self.train_alone: Callable[[], RunFolder] | None = None
         if agreement.privacy.noise:
             epsilon(agreement.privacy, 1)  # without an accountant, stop before anything is spent
         facts = features.prepare(dataset)
@@ -53,12 +50,14 @@ class Site:
 
         parts, shareable = Parts(agreement), model.shareable()
         self.sent = parts.trained_by(member.name, shareable)  # the allow-list
+        self.masked = {name for name in self.sent if parts.of(member.name, name) in parts.sent_by(member.name, True)}
         self.received = parts.received_by(member.name, shareable)
         self.start = _arrays(parts.started_by(member.name, shareable))
         self._origin = SiteOrigin.load(folder.origin(member.name))
         self._notes = inherit(self.learner, self._origin, parts) if self._origin else []
         self._kept_at_first = kept_in_first_round(self.learner, self._origin, parts) if self._origin else set()
         self.trainer = Trainer(member.name, agreement, model, train, self.learner.schedule, anchored=self.sent.values())
+        self._map_terms = model.map_teacher(train)
 
         self._compressor = Compressor(agreement.strategy.precision)
         self._last_update, self._final = State(), State()
@@ -68,13 +67,14 @@ class Site:
                 "features": self.learner,
                 "model": model,
                 "optimiser": self.trainer,
-                "best": self.learner.choice,
+                "best": self.learner.curve,
                 "unsent": self._compressor,
                 "update": self._last_update,
                 "final": self._final,
             },
         )
         self._checkpoint.restore()
+        self._last_update.arrays = only(self._last_update.arrays, self.sent)  # an earlier release sent more parts
         self._record = open_record(folder, member.name, dataset, model.description())
         adds_noise = bool(agreement.privacy.noise)
         self.continuity = Continuity(member.name, folder, self.audit_log, self._origin, self._record, adds_noise)
@@ -83,7 +83,7 @@ class Site:
     @property
     def done(self) -> int:
         """The latest round that it has trained."""
-        return self.learner.choice.latest_round
+        return self.learner.curve.latest_round
 
     @property
     def is_finished(self) -> bool:
@@ -118,7 +118,7 @@ class Site:
             )
         if number > self.done:
             self._train(number, weights)
-        record = self.learner.choice.rounds[-1]
+        record = self.learner.curve.rounds[-1]
         return Reply(self._last_update.arrays, self._unless_noised({"loss": record.loss, "val": record.val}))
 
     def _train(self, number: int, weights: Arrays) -> None:
@@ -127,10 +127,10 @@ class Site:
             for name, parameter in self.received.items():
                 if self.done or name not in self._kept_at_first:
                     parameter.copy_(torch.tensor(weights[name]))
-        loss = self.trainer.run_round(number)
-        update = {name: array - weights[name] for name, array in _arrays(self.sent).items()}
+        loss, terms = self.trainer.run_round(number), self._map_terms() if self._map_terms else {}
+        update = {name: terms.get(name, array - weights[name]) for name, array in _arrays(self.sent).items()}
         sent = self._last_update.arrays = self._compressor.compress(clip_and_noise(update, self.agreement.privacy))
-        record = self.learner.choice.end_round(number, loss)
+        record = self.learner.curve.end_round(number, loss)
         record.sent, record.received = (sum(a.nbytes for a in arrays.values()) for arrays in (sent, weights))
         self._checkpoint.save()
 
@@ -151,7 +151,7 @@ class Site:
         if self.is_finished:
             return ClientResult.load(self.folder.result(self.member.name))
         name, dataset, record = self.member.name, self.learner.dataset, self._record
-        spent, notes = spending(name, self.agreement.privacy, len(self.learner.choice.rounds), record)
+        spent, notes = spending(name, self.agreement.privacy, len(self.learner.curve.rounds), record)
         notes += [*withdrawal_notes(name, dataset, record), *self._notes]
         recorded = FromRecord(spent, record.runs, score_warnings(self.folder, name, dataset, record))
         if not self.has_final_average:
@@ -162,9 +162,7 @@ class Site:
                 "Run the same command when it is back, to finish with it."
             )
         self.learner.final_average = self._final.arrays
-        train, has_partners = self.trainer.batches, len(self.agreement.clients) > 1
-        train_alone = self.train_alone if may_fall_back(self.agreement, self.member, len(train)) else None
-        result = finish(self.learner, train, self.folder, notes, recorded, has_partners, train_alone)
+        result = finish(self.learner, self.trainer.batches, self.folder, notes, recorded)
         self._checkpoint.drop_spare()
         return result
 

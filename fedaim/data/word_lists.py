@@ -8,6 +8,7 @@ from fedaim.data.annotations.text_files import read_text
 from fedaim.data.limits import MAX_CONCEPTS
 from fedaim.errors import FedaimError
 from fedaim.machine.terminal import log
+from fedaim.settings.model import CONCEPT_LISTS
 
 LONGEST_PHRASE = 6  # words
 
@@ -25,6 +26,16 @@ def read_concepts(path: Path | None, phrases: bool = True) -> list[str]:
     if not 1 <= len(concepts) <= MAX_CONCEPTS:
         raise FedaimError(f"{path}: lists {len(concepts):,} words. List from 1 to {MAX_CONCEPTS:,}.")
     return concepts
+
+
+def all_concepts() -> list[str]:
+    """The everyday list, and then each specialist one."""
+    lists = [read_concepts(path) for path in (None, *CONCEPT_LISTS.values())]
+    return list(dict.fromkeys(concept for concepts in lists for concept in concepts))
+
+
+def question_words() -> list[str]:
+    return _words(_built_in("question_words.txt"))
 
 
 def common_words() -> list[str]:

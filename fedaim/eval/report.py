@@ -17,6 +17,7 @@ from fedaim.eval.pages import counted, render
 from fedaim.eval.results import ClientResult
 from fedaim.eval.vqa import is_among
 from fedaim.federation.overlap import Overlap
+from fedaim.federation.parts import Parts, masking_of
 from fedaim.settings.schema import Agreement
 from fedaim.storage.files import write_atomically, write_json
 from fedaim.storage.run_folder import RunFolder
@@ -41,7 +42,7 @@ def write_run_report(
     comparisons: Sequence[Comparison] = (),
 ) -> None:
     kept = {"task", "decoder", "test", "images", "best_round", "rounds", "epsilon", "ancestors", "kept_alone"}
-    kept |= {"earlier_runs"}
+    kept |= {"earlier_runs", "map_weight"}
     clients = {
         result.name: {
             **result.model_dump(include=kept),
@@ -84,6 +85,8 @@ def write_page(
         "heading": run_heading(folder.root),
         "kind": (folder.description() or {}).get("kind"),
         "plan": agreement,
+        "masking": masking_of(agreement),
+        "is_masked": any(part.is_masked for part in Parts(agreement)),
         "results": [result.model_copy(update={"assessment": assessment_of(result)}) for result in results],
         "kept_alone": list(dict.fromkeys(site.name for site in sites if site.kept_alone)),
         "no_interval": list(filter(None, map(why_no_interval, results))),

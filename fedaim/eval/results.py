@@ -70,11 +70,12 @@ class ClientResult(BaseModel):
     earlier_runs: list[Sent] = []  # those in its record, with what it sent in each
     warnings: list[str] = []  # held-out images that were, or may have been, trained on; they name no file or group
     self_critical: list[RoundRecord] = []  # the rounds of that last stage, if its model was kept
+    map_weight: float | None = None  # how far the concept map sways the final model, from 0 to 1
+    # Only releases 0.1 and 0.2 set these four.
     fine_tuned: bool = False  # at home, after the last round
     kept_alone: bool = False  # the final model and its scores are those of training alone
-    # How much the concept predictor counts in the final model, from 0 to 1. Files call it "reliance".
     predictor_weight: float | None = Field(default=None, validation_alias="reliance", serialization_alias="reliance")
-    second_opinion: float | None = None  # likewise, of an answerer's second opinion
+    second_opinion: float | None = None
     notes: list[str] = []
     skipped: list[str] = []
     data_notes: list[str] = []  # what reading the data found; they name files

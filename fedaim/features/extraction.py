@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fedaim.data.samples import Dataset
-from fedaim.data.word_lists import read_concepts
+from fedaim.data.word_lists import all_concepts, read_concepts
 from fedaim.errors import FedaimError
 from fedaim.features.backbones import Backbone, open_backbone
 from fedaim.features.joined import open_cache
@@ -27,7 +27,8 @@ class Features:
     def __init__(self, settings: FeatureSettings, second: Backbone | None = None) -> None:
         self.settings, self.backbone = settings, open_backbone(settings)
         self.cache = open_cache(self.backbone, second)
-        self._words = read_concepts(settings.concepts, settings.phrases)
+        has_all = settings.concepts is None and settings.specialist_words
+        self._words = all_concepts() if has_all else read_concepts(settings.concepts, settings.phrases)
         self._zero_shot = self.backbone.has_text_side and settings.detector != "mil"
         if settings.detector == "zero-shot" and not self._zero_shot:
             raise FedaimError(

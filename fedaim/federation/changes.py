@@ -33,13 +33,14 @@ def _changes_in_sharing(before: Agreement, after: Agreement, site: str) -> list[
     for name, part in new.items():
         if name not in old:
             others = ", ".join(sorted(part.receivers - {site})) or "no other site"
-            lines.append(f"This site begins to share its {name}, with {others}. It can reveal: {part.reveals}")
+            how = "masked" if part.is_masked else "unmasked"
+            lines.append(f"This site begins to share its {name}, with {others}, {how}. It can reveal: {part.reveals}")
         elif added := sorted(part.receivers - old[name].receivers):
             lines.append(f"The average of this site's {name} also goes to {', '.join(added)}.")
     lines += [f"This site stops sharing its {name}." for name in old if name not in new]
     was, becomes = before.privacy, after.privacy
     if becomes.noise < was.noise:
         lines.append("This site's updates get less noise." if becomes.noise else "This site's updates get NO noise.")
-    if was.secure_aggregation and not becomes.secure_aggregation:
-        lines.append("The server sees this site's own updates, and no longer only a sum.")
+    if bare := [name for name, part in new.items() if not part.is_masked and name in old and old[name].is_masked]:
+        lines.append(f"The server sees this site's own updates, and no longer only a sum: {', '.join(bare)}.")
     return lines

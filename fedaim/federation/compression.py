@@ -1,5 +1,7 @@
 """Updates on the wire, in float32, float16 or 8 bits."""
 
+from collections.abc import Container
+
 import numpy as np
 
 from fedaim.federation.protocol import Shapes
@@ -28,6 +30,14 @@ def decompress(arrays: Arrays) -> Arrays:
         return {name: array.astype(np.float32, copy=False) for name, array in arrays.items()}
     names = sorted(arrays.keys() - {SCALES})
     return {name: arrays[name] * scale for name, scale in zip(names, arrays[SCALES], strict=True)}
+
+
+def only(arrays: Arrays, names: Container[str]) -> Arrays:
+    """Some of the tensors of a compressed update."""
+    kept = {name: array for name, array in arrays.items() if name in names}
+    if SCALES in arrays:
+        kept[SCALES] = arrays[SCALES][[name in names for name in sorted(arrays.keys() - {SCALES})]]
+    return kept
 
 
 class Compressor:

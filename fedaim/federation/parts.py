@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from fedaim.models.catalog import OwnPart
 from fedaim.settings.member import Member
-from fedaim.settings.schema import Agreement
+from fedaim.settings.schema import MIN_HIDDEN, Agreement
 
 T = TypeVar("T")
+CONCEPT_MAP = "concept_map."
 
 
 @dataclass(frozen=True)
@@ -21,12 +22,15 @@ class Part:
     receivers: frozenset[str]  # those, and any that use it without training it
     reveals: str
     starts_at_site: bool = False  # the server cannot build it, so a site sends its untrained weights
+    sums_gradients: bool = False  # sites send gradients, and not the changes that their own training made
+    is_masked: bool = False  # the server sees only its sum over sites
 
 
 class Parts:
-    def __init__(self, agreement: Agreement) -> None:
+    def __init__(self, agreement: Agreement, others: Iterable[Part] = ()) -> None:
         self._home: list[Part] = []
-        self._all = [*_aimnet_parts(agreement), *_own_parts(agreement.clients)]
+        every = (*_aimnet_parts(agreement), *others, *_own_parts(agreement.clients))
+        self._all = [replace(part, is_masked=agreement.masks_a_sum_of(len(part.trainers))) for part in every]
         if len(agreement.clients) > 1 and not agreement.privacy.send_lone_parts:
             self._home = [part for part in self._all if len(part.receivers) == 1]  # no one else would use them
 
@@ -53,32 +57,49 @@ class Parts:
     def started_by(self, site: str, tensors: Mapping[str, T]) -> dict[str, T]:
         return {name: t for name, t in tensors.items() if (part := self.of(site, name)) and part.starts_at_site}
 
-    def trainers_of(self, group: str) -> frozenset[str]:
-        return next((part.trainers for part in self if part.group == group), frozenset())
+    def sent_by(self, site: str, masked: bool) -> list[Part]:
+        return [part for part in self if site in part.trainers and part.is_masked == masked]
+
+    def in_group(self, group: str) -> Part | None:
+        """One of its parts. They have the same trainers, and travel alike."""
+        return next((part for part in self if part.group == group), None)
+
+
+def masking_of(agreement: Agreement) -> str:
+    """Says which parts the server sees only as a sum, and why it sees the others."""
+    masked, bare = (
+        ", ".join(dict.fromkeys(part.name for part in Parts(agreement) if part.is_masked == kind))
+        for kind in (True, False)
+    )
+    reason = f"fewer than {MIN_HIDDEN} sites train it"
+    if agreement.privacy.secure_aggregation is False:
+        reason = "privacy.secure_aggregation is off"
+    elif not agreement.strategy.can_be_masked:
+        reason = "a robust strategy or a lower precision cannot be masked"
+    said = [f"Masked, so that the server sees only a sum over {MIN_HIDDEN} or more sites: {masked}."] * bool(masked)
+    said += [f"Not masked, as {reason}: {bare}. The server sees each site's own update."] * bool(bare)
+    return " ".join(said) or "No weights are shared."
 
 
 def _aimnet_parts(agreement: Agreement) -> Iterator[Part]:
-    model, members = agreement.model, [member for member in agreement.clients if member.on_aimnet]
-    everyone = frozenset(member.name for member in members)
-    if everyone:
+    if agreement.model.concept_map and (all_sites := frozenset(m.name for m in agreement.clients if m.on_aimnet)):
+        reveals = (
+            "How often the site's texts use each word of the public list, what its images look like on average, and "
+            "which listed words go with which images. A reader who holds an image could test whether it was trained "
+            "on, and read its listed words. No other word has any effect on it."
+        )
+        yield Part("concept map", "concepts", (CONCEPT_MAP,), all_sites, all_sites, reveals, sums_gradients=True)
+    members = [member for member in agreement.clients if agreement.averages_stages(member)]
+    if everyone := frozenset(member.name for member in members):
         reveals = (
             "What the site's images look like to the backbone and which listed concepts its texts use. "
             "A determined reader could test whether a known image was trained on."
         )
         yield Part("aimNet", "all", ("aimnet.", "detector."), everyone, everyone, reveals)
-    for task in dict.fromkeys(member.task for member in members):
+    for task in dict.fromkeys(member.task for member in members if agreement.model.mapping):
         team = frozenset(member.name for member in members if member.task == task)
-        if model.mapping:
-            reveals = "The same as aimNet, as it bears on the site's task."
-            yield Part("mapping", task, ("aimnet.mapping.",), team, team, reveals)
-        if model.adapter:
-            reveals = "Which words of the public concept list the site's texts use, and roughly how much."
-            yield Part("concept adapter", task, ("adapter.",), team, team, reveals)
-        # Captions teach the predictor. Sites of other tasks use it, and send nothing back for it.
-        is_used = not all(member.entry.is_pretrained for member in members)
-        if model.predictor and model.uses_concepts and task == "captioning" and is_used:
-            reveals = "Which listed concepts occur together in the site's captions, and for what kinds of image."
-            yield Part("concept predictor", task, ("predictor.",), team, everyone, reveals)
+        reveals = "The same as aimNet, as it bears on the site's task."
+        yield Part("mapping", task, ("aimnet.mapping.",), team, team, reveals)
 
 
 def _own_parts(members: Iterable[Member]) -> Iterator[Part]:

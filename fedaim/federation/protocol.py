@@ -13,7 +13,7 @@ from fedaim.settings.schema import Agreement
 from fedaim.settings.stored import without_earlier_values
 from fedaim.storage.checkpoints import Arrays
 
-VERSION = 2  # parties work together if they have the same one, whatever their releases
+VERSION = 3  # parties work together if they have the same one, whatever their releases
 Shapes = dict[str, tuple[int, ...]]
 
 # Flower message types.

@@ -25,7 +25,6 @@ from fedaim.models.seam import Arm
 from fedaim.settings import derived
 from fedaim.settings.schema import Agreement, Federation
 from fedaim.storage.run_folder import RunFolder
-from fedaim.training.falling_back import may_fall_back
 
 
 @dataclass(frozen=True)
@@ -43,8 +42,7 @@ class Job:
 
     def __call__(self) -> list[ClientResult]:
         if self.arm != "pooled":
-            alone_in = self.folder.root.with_name("alone")
-            results = train_federated(self.plan, self.datasets, self.folder, alone_in=alone_in)
+            results = train_federated(self.plan, self.datasets, self.folder)
             log_notes(results)
             return results
         with self.folder.claim(identity("pooled", self.plan, self.datasets)):
@@ -75,8 +73,7 @@ def compare(
             log.info("%d of %d runs are still to train.", len(due), len(every))
             for name, features in open_features(agreement, agreement.clients).items():
                 features.prepare(datasets[name])
-            for batch in _in_turn(due):
-                side_by_side(batch, jobs)
+            side_by_side(sorted(due, key=lambda job: -len(job.plan.clients)), jobs)  # the longest first
         results: dict[str, dict[str, list[ClientResult]]] = {name: defaultdict(list) for name in datasets}
         for job in every:
             job.folder.check(identity("pooled" if job.arm == "pooled" else "run", job.plan, job.datasets))
@@ -88,20 +85,11 @@ def compare(
         comparisons = [Comparison.of(by_arm) for by_arm in results.values()]
         _test_elsewhere(comparisons, [job for job in every if job.plan.seed == agreement.seed], datasets)
         federated = [by_arm["federated"][0] for by_arm in results.values()]
-        for caution in (caution for result in federated for caution in result.cautions):
+        for caution in (caution for result in federated for caution in (*result.warnings, *result.cautions)):
             log.warning("%s", caution)
         write_comparisons(folder, comparisons)
         write_page(folder, agreement, federated, find_overlaps(datasets), comparisons)
     return comparisons
-
-
-def _in_turn(due: list[Job]) -> list[list[Job]]:
-    """The longest first, unless a federated site may fall back on its run alone, which must then have finished."""
-    sizes = ((job.plan, m, len(job.datasets[m.name].images("train"))) for job in due for m in job.plan.clients)
-    if not any(may_fall_back(*size) for size in sizes):
-        return [sorted(due, key=lambda job: -len(job.plan.clients))]
-    batches = ([job for job in due if (len(job.plan.clients) > 1) == is_joint] for is_joint in (False, True))
-    return [batch for batch in batches if batch]
 
 
 def _test_elsewhere(comparisons: list[Comparison], jobs: list[Job], datasets: Mapping[str, Dataset]) -> None:

@@ -1,7 +1,6 @@
 """Runs a whole federation in this process."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -19,7 +18,6 @@ from fedaim.launch.resuming import as_begun, as_continued, defaults_in
 from fedaim.machine.terminal import log
 from fedaim.models.families import open_features
 from fedaim.server.app import build_server_app
-from fedaim.settings import derived
 from fedaim.settings.schema import Agreement, Federation
 from fedaim.storage.run_folder import RunFolder
 
@@ -47,20 +45,13 @@ def train_federated(
     folder: RunFolder,
     defaults: Sequence[str] = (),
     origin: Origin | None = None,
-    alone_in: Path | None = None,
 ) -> list[ClientResult]:
-    """Start, resume, or only read the results of a run that has finished.
-
-    `alone_in` has a folder for each site's run alone, finished or not.
-    """
+    """Start, resume, or only read the results of a run that has finished."""
     features = open_features(agreement, agreement.clients)
     with (origin or Origin()).claim(folder, identity("run", agreement, datasets), defaults):
         paths = [folder.result(member.name) for member in agreement.clients]
         if not all(path.exists() for path in paths):
             sites = [Site(agreement, m, datasets[m.name], features[m.name], folder) for m in agreement.clients]
-            for site in sites:
-                out = (alone_in or folder.root / "runs" / "alone") / site.member.name
-                site.train_alone = partial(_train_alone, site, RunFolder(out))
             grid = LocalGrid({site.member.name: build_client_app(site, _raise) for site in sites})
             grid.serve(build_server_app(agreement, grid.nodes, folder.server))
         results = [ClientResult.load(path) for path in paths]
@@ -68,16 +59,10 @@ def train_federated(
     return results
 
 
-def _train_alone(site: Site, folder: RunFolder) -> RunFolder:
-    name = site.member.name
-    if not folder.result(name).exists():
-        log.info("Training %s alone, to check that joining has done it no harm", name)
-        train_federated(derived.alone(site.agreement, site.member), {name: site.learner.dataset}, folder)
-    return folder
-
-
 def log_notes(results: list[ClientResult]) -> None:
-    for note in dict.fromkeys(note for result in results for note in (*result.notes, *result.cautions)):
+    for note in dict.fromkeys(
+        note for result in results for note in (*result.warnings, *result.notes, *result.cautions)
+    ):
         log.warning("%s", note)
 
 

@@ -21,6 +21,7 @@ from fedaim.launch.resuming import agreement_of, histories_in
 from fedaim.machine.terminal import log
 from fedaim.models.folder import DESCRIPTION
 from fedaim.server.state import ORIGIN, ServerState
+from fedaim.settings.retired import take_retired
 from fedaim.settings.schema import Agreement
 from fedaim.settings.stored import flattened
 from fedaim.storage.checkpoints import Checkpoint, State
@@ -30,7 +31,7 @@ from fedaim.storage.origin import SharedOrigin, SiteOrigin
 from fedaim.storage.run_folder import RunFolder
 from fedaim.storage.site_record import SiteRecord, carried_sites, earlier_record
 
-_FREE_TO_CHANGE = ("model.dropout", "model.preset")
+_FREE_TO_CHANGE = ("model.dropout", "model.preset", "model.concept_map", "model.average_stages")
 
 
 @dataclass
@@ -177,6 +178,7 @@ def _record_after(old: RunFolder, run: Stored, name: str, title: str, noise: flo
 
 
 def _check_same_model(old: RunFolder, before: Stored, now: Stored) -> None:
+    take_retired(before)
     then, wanted = (flattened({key: side[key] for key in ("features", "model")}) for side in (before, now))
     for key in (key for key in then | wanted if then.get(key) != wanted.get(key) and key not in _FREE_TO_CHANGE):
         raise FedaimError(

@@ -1,13 +1,15 @@
 """What sharing the raw data would give: one process, everyone's batches, all that can be shared shared."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from statistics import fmean
 
+import torch
 from torch import nn
 
+from fedaim.aimnet.map_learning import map_step
 from fedaim.data.samples import Dataset
 from fedaim.eval.results import ClientResult
 from fedaim.features.batches import Batches
@@ -15,9 +17,10 @@ from fedaim.federation.parts import Part, Parts
 from fedaim.machine.terminal import log
 from fedaim.models.families import new_model, open_features, schedule_of
 from fedaim.models.seam import LocalModel, Schedule
+from fedaim.server.aggregation import shares, weighted_mean
 from fedaim.settings.member import Member
 from fedaim.settings.schema import Agreement
-from fedaim.storage.checkpoints import Checkpoint, Stateful
+from fedaim.storage.checkpoints import Arrays, Checkpoint, State, Stateful
 from fedaim.storage.run_folder import RunFolder
 from fedaim.training.finishing import finish
 from fedaim.training.learner import Learner
@@ -26,7 +29,7 @@ from fedaim.training.trainer import Trainer
 
 @dataclass
 class Team:
-    """Clients with one task and decoder train one model. Each still keeps the round that suits it best."""
+    """Clients with one task and decoder train one model."""
 
     trainer: Trainer
     learners: list[Learner]
@@ -34,15 +37,19 @@ class Team:
 
 def train_pooled(plan: Agreement, datasets: Mapping[str, Dataset], folder: RunFolder) -> list[ClientResult]:
     teams = _teams(plan, datasets)
-    checkpoint = Checkpoint(folder.checkpoint("pooled"), _pieces(teams))
+    teachers = [(team, terms) for team in teams if (terms := team.trainer.model.map_teacher(team.trainer.batches))]
+    momentum = State()
+    checkpoint = Checkpoint(folder.checkpoint("pooled"), _pieces(teams) | {"map": momentum})
     checkpoint.restore()
-    for number in range(teams[0].learners[0].choice.latest_round + 1, plan.rounds + 1):
+    for number in range(teams[0].learners[0].curve.latest_round + 1, plan.rounds + 1):
         turns = list(zip_longest(*(team.trainer.round_steps(number) for team in teams)))
+        if teachers:
+            _teach_map(teachers, momentum.arrays, plan.strategy.weighting)
         for place, team in enumerate(teams):
             losses = [float(turn[place]) for turn in turns if turn[place] is not None]
             loss = team.trainer.checked(fmean(losses), number) if losses else None
             for learner in team.learners:
-                learner.choice.end_round(number, loss)
+                learner.curve.end_round(number, loss)
         checkpoint.save()
         log.info("Round %d/%d", number, plan.rounds)
     found = {learner.member.name: (learner, team.trainer.batches) for team in teams for learner in team.learners}
@@ -51,12 +58,22 @@ def train_pooled(plan: Agreement, datasets: Mapping[str, Dataset], folder: RunFo
     return results
 
 
+def _teach_map(teachers: list[tuple[Team, Callable[[], Arrays]]], moments: Arrays, weighting: str) -> None:
+    members = [team.learners[0].member for team, _ in teachers]
+    images = {member.name: len(team.trainer.batches) for member, (team, _) in zip(members, teachers, strict=True)}
+    terms = [terms_now() for _, terms_now in teachers]
+    mean = weighted_mean(terms, shares(members, images, weighting), list(terms[0]))
+    tied = teachers[0][0].trainer.model.shareable()
+    for name, array in map_step({name: tied[name].cpu().numpy() for name in mean}, mean, moments).items():
+        tied[name].copy_(torch.from_numpy(array))
+
+
 def _pieces(teams: list[Team]) -> dict[str, Stateful]:
     pieces: dict[str, Stateful] = {}
     for team in teams:
         pieces |= {f"model/{team.trainer.name}": team.trainer.model, f"optimiser/{team.trainer.name}": team.trainer}
         for learner in team.learners:
-            pieces |= {f"features/{learner.member.name}": learner, f"best/{learner.member.name}": learner.choice}
+            pieces |= {f"features/{learner.member.name}": learner, f"best/{learner.member.name}": learner.curve}
     return pieces
 
 

@@ -19,7 +19,7 @@ from fedaim.models.captioning.language_model import LanguageModelCaptioner, size
 from fedaim.models.on_aimnet import AimNetModel
 from fedaim.models.spec import MAX_LENGTH, ModelSpec
 from fedaim.models.vocabulary import frequent_words
-from fedaim.models.vqa.answerer import Answerer, frequent_answers
+from fedaim.models.vqa.answerer import frequent_answers
 from fedaim.models.vqa.classifying import MAX_ANSWERS
 from fedaim.settings.base import Task
 from fedaim.settings.member import Member
@@ -91,14 +91,10 @@ def _put_public_words_first(spec: ModelSpec) -> None:
 
 def start_from_site(model: AimNetModel, member: Member, train: Batches, facts: FeatureFacts) -> None:
     samples = train.samples
-    outputs = (text for sample in spread(samples) for text in sample.references)
-    model.start_from(facts.text_vectors, train.spread(STATISTICS_IMAGES).stills().float(), outputs)
+    model.start_from(facts.text_vectors, train.spread(STATISTICS_IMAGES).stills().float())
     # A shared weight's start is sent to the server, so it must not show the site's frequencies.
     if isinstance(model, Captioner) and not (member.share_decoder and "decoder.word_bias" in model.shareable()):
         model.start_from_frequencies(spread(texts_of(member.task, samples)))
-    if isinstance(model, Answerer) and model.home_opinion is not None:
-        model.home_opinion.start_from(model.spec.answers)
-        model.home_opinion.encoder.embed(texts_of("vqa", spread(samples)))  # in full batches, to be remembered
     if member.language_model and isinstance(model, LanguageModelCaptioner):
         model.start_from_language_model(Pretrained(member.language_model, "language_model"))
 

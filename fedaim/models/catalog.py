@@ -4,6 +4,7 @@ Settings and the server read this, so it imports no model and no torch.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -22,13 +23,14 @@ class Decoder:
     tasks: tuple[str, ...]
     family: str  # module:Class, imported when a model is needed
     on_aimnet: bool = True
+    averages_stages: bool = True  # aimNet's, unless the settings say otherwise
     parts: tuple[OwnPart, ...] = ()
     takes_language_model: bool = False
     is_pretrained: bool = False  # a frozen model with an adapter, trained as the client's `tuning` says
     step_cost: float = 1.0  # of a training step, beside one of the paper's decoders; for forecasts
 
 
-_PAPER = "fedaim.models.paper:PaperFamily"
+_PAPER, _PUBLIC = "fedaim.models.paper:PaperFamily", "fedaim.models.public"
 _WHOLE_DECODER = OwnPart(
     "decoder",
     "decoder.",
@@ -74,12 +76,9 @@ def names_for(task: str) -> list[str]:
     return [name for name, decoder in DECODERS.items() if task in decoder.tasks]
 
 
-register(
-    Decoder("subword", ("captioning",), "fedaim.models.public:SubwordFamily", parts=(_SUBWORD_DECODER,), step_cost=0.3)
-)
-register(
-    Decoder("matching", ("vqa",), "fedaim.models.public:MatchingFamily", parts=(_MATCHING_DECODER,), step_cost=0.3)
-)
+_DEFAULT: dict[str, Any] = {"averages_stages": False, "step_cost": 0.3}
+register(Decoder("subword", ("captioning",), f"{_PUBLIC}:SubwordFamily", parts=(_SUBWORD_DECODER,), **_DEFAULT))
+register(Decoder("matching", ("vqa",), f"{_PUBLIC}:MatchingFamily", parts=(_MATCHING_DECODER,), **_DEFAULT))
 register(Decoder("spatial", ("captioning",), _PAPER, parts=(_WHOLE_DECODER,)))
 register(Decoder("nbt", ("captioning",), _PAPER, parts=(_WHOLE_DECODER,)))
 register(Decoder("transformer", ("captioning",), _PAPER, parts=(_WHOLE_DECODER,), takes_language_model=True))

@@ -24,17 +24,16 @@ def notes_on(model: AimNetModel, member: Member, samples: Sequence[Sample]) -> l
     return [f"{member.name}: {note}" for note in notes]
 
 
-def concepts_fit(concepts: Sequence[str], samples: Sequence[Sample]) -> bool:
-    return listed_share(_outputs(samples), ConceptIndex(concepts)) >= POOR_FIT
-
-
 def _outputs(samples: Sequence[Sample]) -> list[str]:
     return [text for sample in spread(samples) for text in sample.references]
 
 
 def _on_concepts(model: AimNetModel, samples: Sequence[Sample]) -> Iterator[str]:
-    texts = _outputs(samples)
-    if not model.spec.settings.uses_concepts or (share := listed_share(texts, model.concept_index)) >= POOR_FIT:
+    texts, settings = _outputs(samples), model.spec.settings
+    if (
+        not (settings.uses_concepts or settings.concept_map)
+        or (share := listed_share(texts, model.concept_index)) >= POOR_FIT
+    ):
         return
     shares = {name: listed_share(texts, ConceptIndex(read_concepts(path))) for name, path in CONCEPT_LISTS.items()}
     best, fix = max(shares, key=shares.__getitem__), "Name a public list of your field's terms in features.concepts."

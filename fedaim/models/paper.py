@@ -19,13 +19,11 @@ from fedaim.models.captioning.self_critical import self_critical_stage
 from fedaim.models.catalog import DECODERS
 from fedaim.models.decoders import decoder_class, model_for
 from fedaim.models.families import family_of
-from fedaim.models.fit import concepts_fit, notes_on
+from fedaim.models.fit import notes_on
 from fedaim.models.on_aimnet import AimNetModel
 from fedaim.models.seam import Arm, Family, LocalModel, Stage
 from fedaim.models.spec import ModelSpec
-from fedaim.models.text.encoder import TextEncoder
 from fedaim.models.two_tasks import TwoTasks
-from fedaim.models.vqa.consulting import optional_encoder, wants_second_opinion
 from fedaim.settings.base import OTHER_TASK, Task
 from fedaim.settings.member import Member
 from fedaim.settings.model import ModelSettings
@@ -35,7 +33,7 @@ from fedaim.settings.stored import with_earlier_values
 
 class PaperFamily(Family):
     arms: ClassVar[Mapping[str, Arm]] = {
-        "baseline": Arm({"aligning": False, "integrating": False, "encoder": "none"}),
+        "baseline": Arm({"aligning": False, "integrating": False, "encoder": "none", "concept_map": False}),
         "aligning": Arm({"aligning": True, "integrating": False}, is_ablation=True),
         "integrating": Arm({"aligning": False, "integrating": True}, is_ablation=True),
     }
@@ -43,13 +41,7 @@ class PaperFamily(Family):
     partners: ClassVar[Mapping[Task, str]] = {"captioning": "spatial", "vqa": "butd"}  # for a site's other task
 
     def pretrained(self, plan: Plan, member: Member) -> list[Pretrained]:
-        if member.language_model:
-            return [Pretrained(member.language_model, "language_model")]
-        encoder = self.text_encoder(plan) if wants_second_opinion(plan, member) else None
-        return [encoder.source] if encoder and encoder.source else []
-
-    def text_encoder(self, plan: Plan) -> TextEncoder | None:
-        return optional_encoder(plan)
+        return [Pretrained(member.language_model, "language_model")] if member.language_model else []
 
     def check(self, member: Member, features: Features) -> None:
         decoder_class(member.decoder, member.task)
@@ -64,31 +56,20 @@ class PaperFamily(Family):
     def build(self, plan: Plan, member: Member, train: Batches, facts: FeatureFacts) -> LocalModel:
         task = OTHER_TASK[member.task]
         if not (others := train.of_task(task)):
-            return self.build_one(plan, member, train, facts, is_main=True)
+            return self.build_one(plan, member, train, facts)
         partner = Member(name=member.name, task=task, decoder=self.partners[task])
-        first = self.build_one(plan, member, train.of_task(member.task), facts, is_main=True)
+        first = self.build_one(plan, member, train.of_task(member.task), facts)
         return TwoTasks(first, _family(partner.decoder).build_one(plan, partner, others, facts))
 
-    def build_one(
-        self, plan: Plan, member: Member, train: Batches, facts: FeatureFacts, is_main: bool = False
-    ) -> AimNetModel:
-        """Only a site's main model is validated, and so only that can weigh a second opinion."""
+    def build_one(self, plan: Plan, member: Member, train: Batches, facts: FeatureFacts) -> AimNetModel:
         samples = train.samples
         spec = self.describe(plan, member, samples, bare_spec(plan, member, train, facts))
-        is_wanted = is_main and wants_second_opinion(plan, member) and concepts_fit(spec.concepts, samples)
-        if is_wanted and (encoder := self.text_encoder(plan)):
-            spec.second_opinion = encoder.pinned_name
         shared = initial_encoder(plan.model, spec.shape, plan.seed)
         # Decoders that start alike ask alike things of the shared encoder.
         torch.manual_seed(plan.seed + 1)
         model = self.assemble(spec, shared)
         self.start(model, plan, member, train, facts)
         model.notes = tuple(notes_on(model, member, samples))
-        if is_wanted and not spec.second_opinion:
-            model.notes += (
-                f"{member.name} has no second opinion: {plan.features.text_encoder_name} is not at hand. "
-                "Name it, or a folder that holds it, in features.text_encoder.",
-            )
         return model
 
     def describe(self, plan: Plan, member: Member, samples: Sequence[Sample], spec: ModelSpec) -> ModelSpec:

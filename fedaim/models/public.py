@@ -10,6 +10,7 @@ from fedaim.features.batches import Batches
 from fedaim.features.extraction import FeatureFacts, Features
 from fedaim.features.pretrained import Pretrained
 from fedaim.models.building import spread, texts_of
+from fedaim.models.captioning.phrasebook import phrases_of
 from fedaim.models.captioning.subword import SubwordCaptioner
 from fedaim.models.on_aimnet import AimNetModel
 from fedaim.models.paper import PaperFamily
@@ -30,9 +31,6 @@ class _OnTextEncoder(PaperFamily):
         source = _encoder_of(plan).source
         return [source] if source else []
 
-    def text_encoder(self, plan: Plan) -> TextEncoder:
-        return _encoder_of(plan)
-
     def check(self, member: Member, features: Features) -> None:
         open_text_encoder(features.settings.text_encoder_name)
 
@@ -42,7 +40,8 @@ class SubwordFamily(_OnTextEncoder):
         captions = texts_of(member.task, samples)
         subwords = used_subwords(captions, _encoder_of(plan))
         longest = max(map(len, map(SubwordVocabulary(subwords).encode, captions)))
-        return spec.model_copy(update={"words": subwords, "max_length": min(longest, MAX_LENGTH)})
+        phrases = phrases_of(samples) if plan.model.concept_map else []
+        return spec.model_copy(update={"words": subwords, "max_length": min(longest, MAX_LENGTH), "phrases": phrases})
 
     def assemble(self, spec: ModelSpec, shared: SharedEncoder) -> AimNetModel:
         return SubwordCaptioner(spec, shared)

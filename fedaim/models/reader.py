@@ -1,25 +1,34 @@
 """A site's way from cached features to aimNet's output: its statistics, the concepts and their vectors."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fedaim.aimnet.concept_map import ConceptMap
 from fedaim.aimnet.concepts import (
     MultipleInstanceDetector,
     ZeroShotDetector,
-    public_meanings,
     public_vectors,
     seeded_vectors,
 )
+from fedaim.aimnet.map_learning import summed_terms
 from fedaim.aimnet.shared import SharedEncoder
+from fedaim.features.batches import Batches
 from fedaim.features.frames import mean_frame, middle_frame
 from fedaim.features.regions import BOX
 from fedaim.models.encoded import Encoded, look_up
+from fedaim.models.listed_words import ListedWords
+from fedaim.models.released.advice import Advice, convert
 from fedaim.models.spec import ModelSpec
 from fedaim.models.vocabulary import ConceptIndex, Vocabulary
 from fedaim.settings.model import REGIONS
+from fedaim.storage.checkpoints import Arrays
+
+# A zero-shot concept is noticed this far above its usual score, in deviations, and at this share of the best one.
+CLEAR_EVIDENCE, NEAR_THE_BEST = 1.0, 0.6
 
 
 class AimNetReader(nn.Module):
@@ -28,6 +37,7 @@ class AimNetReader(nn.Module):
     usual_scores: Tensor
     concept_rows: Tensor
     row_concepts: Tensor
+    map_weight: Tensor
     vocabulary_kind = Vocabulary
     decodes_concepts = True  # whether the decoder needs the vectors of concepts that are not in its vocabulary
     # Added in training to the standardised features, so that a small site does not learn its images by heart.
@@ -55,6 +65,15 @@ class AimNetReader(nn.Module):
         self.register_buffer("feature_mean", torch.zeros(2, spec.shape.feature_width))  # whole, cells
         self.register_buffer("feature_scale", torch.ones(2, spec.shape.feature_width))
         self.register_buffer("usual_scores", torch.zeros(len(spec.concepts)))
+        self.listed = ListedWords(spec.concepts, spec.shape.feature_width)
+        if shared.concept_map:
+            self.register_buffer("map_weight", torch.zeros(()))  # how far the map sways the outputs; 0 while training
+        self.advice: Advice | None = None  # only in a model of an earlier release
+        self.register_load_state_dict_pre_hook(convert)
+
+    @property
+    def trusted_map(self) -> ConceptMap | None:
+        return self.shared.concept_map if self.shared.concept_map and self.map_weight else None
 
     def row_names(self) -> dict[str, Sequence[str]]:
         lacking = [word for word in self.spec.concepts if self.vocabulary.find(word) is None]
@@ -64,20 +83,14 @@ class AimNetReader(nn.Module):
         return {name: self.get_buffer(name) for name in ("feature_mean", "feature_scale", "usual_scores")}
 
     @torch.no_grad()
-    def start_from(self, text_vectors: Tensor | None, features: Tensor, outputs: Iterable[str]) -> None:
-        """Set the public word vectors, and the site's statistics from some training images and captions or answers."""
+    def start_from(self, text_vectors: Tensor | None, features: Tensor) -> None:
+        """Set the public word vectors, and the site's statistics from some training images."""
         width, related, weight = (
             self.spec.settings.width,
             self.row_concepts,
             joined(self.embedding, self.home_embedding),
         )
         public = public_vectors(self.spec.concepts, text_vectors, width)
-        meanings = public_meanings(self.spec.concepts, text_vectors, width)
-        if self.shared.adapter is not None:
-            self.shared.adapter.meanings.copy_(meanings)
-        if self.shared.predictor is not None:
-            used = [concept for text in outputs for concept in self.concepts_said(text)]
-            self.shared.predictor.start_from(meanings, torch.tensor(used, dtype=torch.long))
         weight[: len(self.vocabulary)] = self.first_word_vectors()
         inflected = (related < len(public)).nonzero()[:, 0]
         weight[inflected] = 0.8 * public[related[inflected]] + 0.6 * weight[inflected]
@@ -101,15 +114,12 @@ class AimNetReader(nn.Module):
         none = [len(self.spec.concepts)]
         return torch.tensor([(self.concept_index.find_all(text) or none)[-1] for text in texts])
 
-    def concepts_said(self, output: str) -> list[int]:
-        """Those of a caption or an answer, as the predictor counts them."""
-        return self.concept_index.find_all(output)
-
     def encode(self, features: Tensor, every_region: bool = False) -> Encoded:
         """features: (B, 1 + cells, F) as cached, or with an axis of frames after the first."""
         regions = None if self.spec.labels is None else middle_frame(features)[:, 1:, BOX.start :].float()
         rows = len(self.row_concepts) if self.decodes_concepts else len(self.vocabulary)
         vectors = self.vectors_of(torch.arange(rows, device=features.device))
+        images = self.listed.images(features)
         frames, features = features, mean_frame(features)
         scaled = self.standardise(features)
         # In the pixels of a clip, what moves is in few regions, and noise would drown it.
@@ -123,19 +133,23 @@ class AimNetReader(nn.Module):
         if is_disturbed and self.regions_per_step < REGIONS and not every_region:
             kept = torch.randperm(REGIONS)[: self.regions_per_step].to(features.device)
         if self.shared.detector is None:
-            return Encoded(self.shared.aimnet(seen, None, kept), vectors, regions, whole=scaled[:, 0])
+            return Encoded(self.shared.aimnet(seen, None, kept), vectors, regions, images, whole=scaled[:, 0])
         scores, evidence = self.detect(features, scaled)
         # Some words score high on any image, and some are simply common: take off half of the usual score.
         ranking = (evidence[:, :-1] + self.usual_scores / 2).argsort(dim=1, descending=True, stable=True)
         top = ranking[:, torch.arange(REGIONS, device=ranking.device) % ranking.shape[1]]  # a short list repeats
         used, places = self.concept_rows[top if kept is None else top[:, kept]].unique(return_inverse=True)
         memory = self.shared.aimnet(seen, look_up(places, self.vectors_of(used)), kept)
-        return Encoded(memory, vectors, regions, scores, evidence, top, scaled[:, 0])
+        return Encoded(memory, vectors, regions, images, scores, evidence, top, scaled[:, 0])
 
     def vectors_of(self, rows: Tensor) -> Tensor:
-        """Rows of the table of words and concepts, as the adapter has moved them."""
-        vectors = joined(self.embedding, self.home_embedding).index_select(0, rows)
-        return vectors if self.shared.adapter is None else vectors + self.shared.adapter(self.row_concepts[rows])
+        """Rows of the table of words and concepts."""
+        return joined(self.embedding, self.home_embedding).index_select(0, rows)
+
+    def map_teacher(self, train: Batches) -> Callable[[], Arrays] | None:
+        if (concept_map := self.shared.concept_map) is None:
+            return None
+        return partial(summed_terms, concept_map, self.listed.examples(train), len(train))
 
     def standardise(self, features: Tensor) -> Tensor:
         scaled = features[..., : self.spec.shape.feature_width].to(torch.float32, copy=True)  # all but a label
@@ -159,10 +173,19 @@ class AimNetReader(nn.Module):
         missed = F.binary_cross_entropy_with_logits(encoded.scores, present, reduction="sum")
         return missed / present.sum().clamp(min=1)
 
-    def top_concepts(self, features: Tensor) -> list[list[str]]:
-        top = self.encode(features).top
-        rows = [[]] * len(features) if top is None else top.tolist()
-        return [[self.spec.concepts[i] for i in dict.fromkeys(row)] for row in rows]
+    def noticed(self, features: Tensor) -> list[list[str]]:
+        """The concepts that the detector finds in each image, the clearest first. There may be none."""
+        encoded = self.encode(features)
+        if encoded.scores is None or encoded.evidence is None:
+            return [[] for _ in features]
+        scores, bar = encoded.scores, torch.zeros(len(features))  # a trained detector gives log-odds
+        if self.spec.shape.zero_shot:
+            scores = encoded.evidence[:, :-1]
+            bar = (NEAR_THE_BEST * scores.amax(1)).clamp(min=CLEAR_EVIDENCE)
+        return [
+            [self.spec.concepts[i] for i in row.argsort(descending=True, stable=True)[: int((row > least).sum())]]
+            for row, least in zip(scores.cpu(), bar.cpu(), strict=True)
+        ]
 
 
 def home_parameter(rows: int, *shape: int) -> nn.Parameter | None:

@@ -123,13 +123,13 @@ class LocalModel(nn.Module, ABC):
         """Each gets steps of its own after those of `loss`, in every round."""
         return ()
 
-    def load_best(self, weights: Arrays) -> None:
-        """Go back to the weights that validated best."""
-        self.load_weights(weights)
+    def map_teacher(self, train: Batches) -> Callable[[], Arrays] | None:
+        """If the model has the concept map: what gives this data's terms for the map as it then is."""
+        return None
 
-    def calibrate(self, validate: Callable[[], float]) -> dict[str, float]:
-        """Make any last choices by their validation score. Returns them, for the result."""
-        return {}
+    def calibrate(self, train: Batches, validate: Callable[[], float]) -> float | None:
+        """Make any last choices by their validation score. Returns the concept map's weight, if it has one."""
+        return None
 
     def row_names(self) -> Mapping[str, Sequence[str]]:
         """For each parameter with a row for each word or answer: what the rows stand for."""

@@ -35,5 +35,6 @@ class ModelSpec(BaseModel):
     language_model: LanguageModelSize | None = None
     text_encoder: str | None = None  # what the model needs to read a question
     question_words: list[str] = []  # what such a model has been asked with
-    second_opinion: str | None = None  # the text encoder of an answerer's second opinion, if it has one
+    phrases: list[str] = []  # whole captions that a captioner may pick
+    second_opinion: str | None = None  # the text encoder of that part, which only models of release 0.2 have
     on_pixels: bool = Field(default=False, exclude=True)  # only training asks, so it is not stored

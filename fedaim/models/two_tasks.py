@@ -4,18 +4,17 @@ The first is the client's own, and keeps its names and its part in the federatio
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any, TypeVar
 
 from PIL.Image import Image
 from torch import Tensor, nn
 
 from fedaim.data.samples import Sample
-from fedaim.features.batches import Groups, of_task
+from fedaim.features.batches import Batches, Groups, of_task
 from fedaim.models.on_aimnet import AimNetModel
 from fedaim.models.seam import Explanation, LocalModel, Loss
 from fedaim.settings.base import Task
-from fedaim.storage.checkpoints import Arrays, State
+from fedaim.storage.checkpoints import Arrays
 
 ALSO = "also."
 T = TypeVar("T")
@@ -48,9 +47,6 @@ class TwoTasks(LocalModel):
         first, second = (on_task(model.tasks[0], model.loss, features, groups) for model in (self.first, self.second))
         return first + second
 
-    def side_losses(self) -> Sequence[Loss]:
-        return [partial(on_task, self.tasks[0], loss) for loss in self.first.side_losses()]
-
     def predict(self, features: Tensor, groups: Groups, quick: bool = False) -> list[str]:
         texts = {}
         for model in (self.first, self.second):
@@ -76,8 +72,12 @@ class TwoTasks(LocalModel):
     def statistics(self) -> Mapping[str, Tensor]:
         return self._both(lambda model: model.statistics())
 
-    def calibrate(self, validate: Callable[[], float]) -> dict[str, float]:
-        return self.first.calibrate(validate)
+    def map_teacher(self, train: Batches) -> Callable[[], Arrays] | None:
+        return self.first.map_teacher(train)
+
+    def calibrate(self, train: Batches, validate: Callable[[], float]) -> float | None:
+        """Only the first task is validated, so the concept map has no say in the second."""
+        return self.first.calibrate(train.of_task(self.tasks[0]), validate)
 
     def weights(self) -> Arrays:
         return self._both(lambda model: model.weights())
@@ -85,14 +85,6 @@ class TwoTasks(LocalModel):
     def load_weights(self, weights: Arrays) -> None:
         for model, own in zip((self.first, self.second), self._apart(weights), strict=True):
             model.load_weights(own)
-
-    def restore(self, state: State) -> None:
-        for model, own in zip((self.first, self.second), self._apart(state.arrays), strict=True):
-            model.restore(State(own))
-
-    def load_best(self, weights: Arrays) -> None:
-        for model, own in zip((self.first, self.second), self._apart(weights), strict=True):
-            model.load_best(own)
 
     def explain(self, features: Tensor, predictions: Sequence[str]) -> list[Explanation]:
         return self.first.explain(features, predictions)

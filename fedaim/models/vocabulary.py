@@ -61,6 +61,9 @@ class ConceptIndex:
                 self._ids[" ".join(words)] = i
                 self._phrase_lengths[words[0]] = max(len(words), self._phrase_lengths.get(words[0], 0))
 
+    def add_form(self, form: str, concept: str) -> None:
+        self._ids[form] = self._ids[concept]
+
     def find(self, word: str) -> int | None:
         word = word.lower()
         forms = [word, word.removesuffix("s"), word.removesuffix("es"), word.removesuffix("ies") + "y"]

@@ -8,6 +8,7 @@ from fedaim.clients.disclosures import NUMBER_TITLES
 from fedaim.eval.glossary import explain
 from fedaim.eval.pages import render
 from fedaim.eval.scores import MAIN_METRIC
+from fedaim.federation.parts import Parts, masking_of
 from fedaim.oversight.audit import Audit
 from fedaim.oversight.ledger import Values
 
@@ -17,7 +18,8 @@ _SPLITS = {"train": "training", "val": "validation", "test": "test"}
 _TERMS = {
     "Backbone": "A public model that turns an image into numbers. It is not trained here.",
     "Concept": "A word from a public list that the sites agreed on.",
-    "aimNet": "The shared part of the model, which ties the backbone's numbers to concepts.",
+    "Concept map": "The part that all sites learn together: which concepts a text about an image would use.",
+    "aimNet": "The part of the model that ties the backbone's numbers to concepts, region by region.",
     "Mapping": "The last step of aimNet, shared among the sites that have the same task.",
     "Concept adapter": "A small part that adjusts what each concept stands for, to suit the sites' texts.",
     "Concept predictor": "A part that guesses, from an image and the words nearby, which concept a caption uses.",
@@ -61,6 +63,8 @@ def audit_page(audit: Audit) -> str:
         has_logs=has_logs,
         items=items,
         heading=audit.heading,
+        masking=masking_of(audit.agreement),
+        is_masked=any(part.is_masked for part in Parts(audit.agreement)),
         reveals=reveals,
         terms={term: meaning for term, meaning in _TERMS.items() if term.lower() in said},
         scores={} if audit.agreement.privacy.noise else explain(_scores_in(audit)),

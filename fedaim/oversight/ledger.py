@@ -50,8 +50,9 @@ class Ledger:
         self._site, self._parts = member.name, parts
         own = [part for part in parts if member.name in part.trainers]
         self._starts = {part: _start_of(part) for part in own if part.starts_at_site}
-        self._masked = _masked(own, member.name) if agreement.privacy.secure_aggregation else None
-        self._changes = {} if self._masked else {part: _changes_to(part, member.name) for part in own}
+        masked = parts.sent_by(member.name, masked=True)
+        self._masked = _masked(masked, member.name) if masked else None
+        self._changes = {part: _changes_to(part, member.name) for part in own if not part.is_masked}
         self._others = list(disclosures(agreement, member))
         weights = [*filter(None, [self._masked]), *self._changes.values(), *self._starts.values()]
         self._items = {kind.name: _item(kind) for kind in (*weights, *self._others)}

@@ -7,10 +7,11 @@ from pathlib import Path
 from flwr.app import ArrayRecord, Message, RecordDict
 from safetensors.numpy import save
 
+from fedaim.aimnet.map_learning import map_step
 from fedaim.errors import FedaimError
 from fedaim.eval.scores import FINAL_NUMBERS, MAIN_METRIC
 from fedaim.federation.compression import wire_layout
-from fedaim.federation.parts import Parts
+from fedaim.federation.parts import Parts, masking_of
 from fedaim.federation.protocol import FINISH, TRAIN, TRAIN_NUMBERS, VERDICT_NUMBERS, Reply
 from fedaim.machine.terminal import log
 from fedaim.server import replies
@@ -20,7 +21,6 @@ from fedaim.server.outcome import Outcome, RoundFailed
 from fedaim.server.roster import Roster
 from fedaim.server.secure import secure_mean
 from fedaim.server.state import ORIGIN, ServerState
-from fedaim.settings.member import Member
 from fedaim.settings.schema import Agreement
 from fedaim.storage.activity import ActivityFile
 from fedaim.storage.checkpoints import Arrays
@@ -40,12 +40,17 @@ class Coordinator:
         self.parts, self.state = Parts(agreement), ServerState()
         self.checkpoint = self.state.checkpoint(folder)
         self.checkpoint.restore()
+        for group, weights in self.state.weights.items():  # a run of an earlier release has parts that are gone
+            sites = part.trainers if (part := self.parts.in_group(group)) else ()
+            self.state.weights[group] = {k: a for k, a in weights.items() if any(self.parts.of(s, k) for s in sites)}
         if origin := SharedOrigin.load(folder / ORIGIN):
             self.state.go_on_from(origin, agreement, self.parts)
         self.roster = Roster(agreement, self.parts, link, self.state)
 
     def run(self) -> None:
         if self.state.round < self.agreement.rounds:
+            if len(self.members) > 1:
+                log.info("%s", masking_of(self.agreement))
             self.activity.pause("waiting for the sites to connect")
             self.link.wait_for(self.members, self.agreement.faults.wait)
         shown = None
@@ -70,11 +75,15 @@ class Coordinator:
             self.roster.check_overlaps(present)
 
         self.activity.begin_round(f"training round {number}")
-        requests = self._with_weights([member.name for member in present], round=number)
-        if self.agreement.privacy.secure_aggregation:
-            outcome = secure_mean(self.link, self.agreement, self.parts, self.state, requests)
-        else:
-            outcome = self._open_mean(requests)
+        names = [member.name for member in present]
+        masking = [name for name in names if self.parts.sent_by(name, masked=True)]
+        # A site with parts of both kinds is asked twice, and trains once.
+        in_the_open = [name for name in names if name not in masking or self.parts.sent_by(name, masked=False)]
+        outcome = self._open_mean(self._with_weights(in_the_open, round=number))
+        if masking:
+            requests, others = self._with_weights(masking, round=number), len(outcome.numbers.keys() - set(masking))
+            masked = secure_mean(self.link, self.agreement, self.parts, self.state, requests, others)
+            outcome = Outcome(outcome.means | masked.means, outcome.numbers | masked.numbers)
         self._need_quorum(list(outcome.numbers))
 
         self._apply(outcome.means)
@@ -105,15 +114,16 @@ class Coordinator:
         strategy = self.agreement.strategy
 
         def read(name: str, message: Message) -> Reply:
-            shapes = {key: array.shape for key, array in self._trained_by(name).items()}
+            visible = self.parts.sent_by(name, masked=False)
+            shapes = {key: a.shape for key, a in self._trained_by(name).items() if self.parts.of(name, key) in visible}
             update = replies.read_update(message, wire_layout(shapes, strategy.precision))
             return Reply(update, replies.read_numbers(message, TRAIN_NUMBERS))
 
         answers = self.link.ask(TRAIN, requests, read)
         means = {}
         for group, weights in self.state.weights.items():
-            team: list[Member] = [self.members[name] for name in answers if name in self.parts.trainers_of(group)]
-            if team:
+            part = self.parts.in_group(group)
+            if part and not part.is_masked and (team := [self.members[n] for n in answers if n in part.trainers]):
                 updates = [answers[member.name].arrays for member in team]
                 portions = shares(team, self.state.images, strategy.weighting)
                 means[group] = aggregate(updates, portions, list(weights), strategy)
@@ -122,9 +132,13 @@ class Coordinator:
     def _apply(self, means: dict[str, Arrays]) -> None:
         state = self.state
         for group, update in means.items():
-            # Weights that one site trains by itself go on exactly as it trained them.
-            if len(self.parts.trainers_of(group)) > 1:
-                update = outer_step(update, state.moments.setdefault(group, {}), self.agreement.strategy)
+            part, moments = self.parts.in_group(group), state.moments.setdefault(group, {})
+            assert part is not None
+            if part.sums_gradients:
+                state.weights[group] = map_step(state.weights[group], update, moments)
+                continue
+            if len(part.trainers) > 1:  # weights that one site trains by itself go on exactly as it trained them
+                update = outer_step(update, moments, self.agreement.strategy)
             state.weights[group] = {name: array + update[name] for name, array in state.weights[group].items()}
 
     def _record(self, numbers: dict[str, dict[str, float]]) -> None:

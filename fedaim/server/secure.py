@@ -36,13 +36,16 @@ vars(sys.modules[SecAggPlusWorkflow.__module__])["pseudo_rand_gen"] = expand_mas
 
 
 def secure_mean(
-    link: Link, agreement: Agreement, parts: Parts, state: ServerState, requests: Mapping[str, RecordDict]
+    link: Link, agreement: Agreement, parts: Parts, state: ServerState, requests: Mapping[str, RecordDict], others: int
 ) -> Outcome:
+    """Of the masked parts. So many `others` have none, and count towards the quorum."""
     members = [member for member in agreement.clients if member.name in requests]
     slots, size = {}, 0
     portions: dict[str, dict[str, float]] = {}  # by group and site
     for group, weights in state.weights.items():
-        team = [member for member in members if member.name in parts.trainers_of(group)]
+        if not ((part := parts.in_group(group)) and part.is_masked):
+            continue
+        team = [member for member in members if member.name in part.trainers]
         team_shares = shares(team, state.images, agreement.strategy.weighting)
         portions[group] = {member.name: share for member, share in zip(team, team_shares, strict=True)}
         for name, array in weights.items():
@@ -55,7 +58,7 @@ def secure_mean(
             slots=[slots[group, name] for name, group in own],
             shares=[portions[group][site] for _, group in own],
         )
-    results = _masked_sum(link, requests, portions)
+    results = _masked_sum(link, requests, portions, others)
     total = parameters_to_ndarrays(next(iter(results.values())).parameters)[0] * len(results)
     means: dict[str, Arrays] = {}
     for (group, name), start in slots.items():
@@ -76,15 +79,15 @@ def _check_hidden(portions: Mapping[str, Mapping[str, float]], sites: set[str]) 
 
 
 def _masked_sum(
-    link: Link, requests: Mapping[str, RecordDict], portions: Mapping[str, Mapping[str, float]]
+    link: Link, requests: Mapping[str, RecordDict], portions: Mapping[str, Mapping[str, float]], others: int
 ) -> dict[str, FitRes]:
     """Each site that stayed, with its numbers and the sum."""
     names = {link.nodes[name]: name for name in requests}
     grid = _WatchedGrid(link.grid, names)
 
     def check_before_unmasking(nodes: set[int]) -> None:
-        if len(nodes) < link.quorum:
-            raise RoundFailed(f"it needs {link.quorum} sites and has {len(nodes)}")
+        if len(nodes) + others < link.quorum:
+            raise RoundFailed(f"it needs {link.quorum} sites and has {len(nodes) + others}")
         _check_hidden(portions, {names[node] for node in nodes})
 
     workflow = _Workflow({node: requests[name] for node, name in names.items()}, link.timeout, check_before_unmasking)

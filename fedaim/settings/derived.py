@@ -20,12 +20,12 @@ def for_comparison(plan: Agreement, seed: int) -> Agreement:
 def without_sharing(plan: Agreement) -> Agreement:
     """Noise, compression and a public vocabulary are prices of joining; the other arms do not pay them."""
     clients = tuple(member.replace(share_decoder=False) for member in plan.clients)
-    privacy = PrivacySettings(send_lone_parts=plan.privacy.send_lone_parts)
+    privacy = PrivacySettings(secure_aggregation=False, send_lone_parts=plan.privacy.send_lone_parts)
     return plan.replace(clients=clients, strategy=StrategySettings(), privacy=privacy)
 
 
 def alone(plan: Agreement, member: Member, model_changes: Mapping[str, Any] | None = None) -> Agreement:
-    """A federation of one: the same code, steps, schedule and choice of the final model."""
+    """A federation of one: the same code, steps and schedule, and the same choices on validation."""
     return without_sharing(plan).replace(
         topology="hfl",
         meteor=False,

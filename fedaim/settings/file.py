@@ -12,6 +12,7 @@ from fedaim.machine.terminal import log
 from fedaim.settings.base import Settings
 from fedaim.settings.idle import idle_settings
 from fedaim.settings.member import ClientSettings, Member
+from fedaim.settings.retired import take_retired
 from fedaim.settings.schema import Agreement, Federation
 
 MAX_BYTES = 1_000_000
@@ -35,6 +36,8 @@ def load_agreement(path: Path, overrides: Mapping[str, Any] | None = None) -> Ag
 
 
 def _load(kind: type[A], table: dict[str, Any], path: Path) -> A:
+    for key in take_retired(table):
+        log.warning("%s: %s has no effect since fedaim 0.3, which has no such part. Remove it.", path, key)
     agreement = check_settings(kind, table, str(path), path.absolute().parent)
     for sentence in idle_settings(agreement):
         log.warning("%s: %s", path, sentence)

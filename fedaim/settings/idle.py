@@ -17,10 +17,16 @@ def idle_settings(agreement: Agreement) -> Iterator[str]:
         yield f"trimmed-mean trims no one: strategy.trim = {strategy.trim:g} of {sites} sites is less than one."
     if strategy.name == "median" and sites < 3:
         yield "the median of fewer than three sites is their mean."
+    if strategy.name in ("fedprox", "fedavgm", "fedadam") and _averages_nothing(agreement):
+        yield f"{strategy.name} has no effect, as no weights are averaged. Set model.average_stages or share_decoder."
     sharing = [member for member in agreement.clients if member.share_decoder]
     teams = Counter((member.task, member.decoder) for member in sharing)
     for member in (member for member in sharing if teams[member.task, member.decoder] == 1):
         yield f"share_decoder gains {member.name} nothing: no other site shares a {member.decoder} decoder."
+
+
+def _averages_nothing(agreement: Agreement) -> bool:
+    return not any(member.own_parts or agreement.averages_stages(member) for member in agreement.clients)
 
 
 def _idle_if_set(agreement: Agreement) -> Iterator[tuple[str, str]]:
@@ -28,6 +34,7 @@ def _idle_if_set(agreement: Agreement) -> Iterator[tuple[str, str]]:
     tasks = {member.task for member in agreement.clients}
     is_robust, with_strategy = strategy in ("median", "trimmed-mean"), f'with the strategy "{strategy}"'
     is_all_tuned = all(member.tuning for member in agreement.clients)
+    is_map_alone = _averages_nothing(agreement) and len(agreement.clients) > 1
     rules = [
         (strategy != "fedprox", with_strategy, ["strategy.proximal"]),
         (strategy not in ("fedavgm", "fedadam"), with_strategy, ["strategy.momentum"]),
@@ -39,13 +46,12 @@ def _idle_if_set(agreement: Agreement) -> Iterator[tuple[str, str]]:
         (not agreement.privacy.noise, "without privacy.noise", ["privacy.delta"]),
         (model.encoder == "none", "without model.encoder", ["model.encoder_depth", "model.encoder_order"]),
         (model.encoder == "none", "without model.encoder", ["model.encoder_layer"]),
-        (not model.uses_concepts, "without aligning or integrating", ["model.predictor", "features.detector"]),
-        (not model.uses_concepts, "without aligning or integrating", ["model.second_opinion"]),
-        ("vqa" not in tasks, "without a VQA site", ["model.second_opinion"]),
+        (not model.uses_concepts, "without aligning or integrating", ["features.detector"]),
+        (is_map_alone, "when only the concept map is shared", ["strategy.learning_rate"]),
         (
             "captioning" not in tasks,
             "without a captioning site",
-            ["training.beam_size", "training.self_critical_rounds", "model.predictor"],
+            ["training.beam_size", "training.self_critical_rounds"],
         ),
     ]
     return ((key, reason) for applies, reason, keys in rules if applies for key in keys)

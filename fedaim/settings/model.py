@@ -34,6 +34,7 @@ class FeatureSettings(Settings):
     frames: Annotated[int, Earlier(16)] = Field(default=16, ge=1, le=1024)
     side: int = Field(default=800, ge=64, le=2048)
     concepts: Annotated[Location | None, BeforeValidator(_built_in_list)] = None
+    specialist_words: Annotated[bool, Earlier(False)] = True
     phrases: Annotated[bool, Earlier(False)] = True
     detector: Annotated[Literal["auto", "zero-shot", "mil"], AnyCase] = "auto"
     text_encoder: Annotated[ModelName | None, Earlier(None)] = None
@@ -53,9 +54,8 @@ class ModelSettings(Settings):
     aligning: bool = True
     integrating: bool = True
     mapping: bool = True
-    adapter: bool = True
-    predictor: bool = True
-    second_opinion: Annotated[bool, Earlier(False)] = True
+    concept_map: Annotated[bool, Earlier(False)] = True
+    average_stages: Annotated[bool | None, Earlier(True)] = None
     whole_texts: Annotated[bool, Earlier(False)] = True
     encoder: Annotated[Literal["none", "mamba-nd"], AnyCase] = "none"
     encoder_depth: int = Field(default=6, ge=1, le=64)
@@ -93,6 +93,3 @@ class TrainingSettings(Settings):
     validate_every: int = Field(default=4, ge=1)
     beam_size: int = Field(default=3, ge=1, le=32)
     self_critical_rounds: int = Field(default=0, ge=0, le=100_000)
-    keep: Annotated[Literal["last", "best"], AnyCase, Earlier("best")] = "last"
-    home_rounds: Annotated[int, Earlier(0)] = Field(default=3, ge=0, le=100_000)
-    fall_back: Annotated[bool | None, Earlier(False)] = None

@@ -32,9 +32,13 @@ class StrategySettings(Settings):
         is_adam = str(given.get("name")).strip().lower() == "fedadam"
         return {"learning_rate": 0.01, **given} if is_adam else given
 
+    @property
+    def can_be_masked(self) -> bool:
+        return self.name not in ("median", "trimmed-mean") and self.precision == "float32"
+
 
 class PrivacySettings(Settings):
-    secure_aggregation: bool = False
+    secure_aggregation: bool | None = None  # None: wherever it can be had
     clip: float | None = Field(default=None, gt=0)
     noise: float = Field(default=0, ge=0)
     delta: float = Field(default=1e-5, gt=0, lt=1)
@@ -118,7 +122,8 @@ class Agreement(Plan):
     def _check_secure_aggregation(self) -> Self:
         if not self.privacy.secure_aggregation:
             return self
-        sums = Counter(f"do {client.task}" for client in self.clients if client.on_aimnet)
+        sums = Counter(f"do {client.task}" for client in self.clients if self.averages_stages(client))
+        sums.update("teach the concept map" for client in self.clients if client.on_aimnet and self.model.concept_map)
         own = Counter((c.task, f"share a {c.decoder} {part.name}") for c in self.clients for part in c.own_parts)
         for what, count in [*sums.items(), *((what, count) for (_, what), count in own.items())]:
             if count < MIN_HIDDEN:
@@ -126,12 +131,22 @@ class Agreement(Plan):
                     f"privacy.secure_aggregation hides a site in a sum of {MIN_HIDDEN} or more, and only "
                     f"{count} {what}: with two, each can subtract its own update. Add sites, or turn it off"
                 )
-        if self.strategy.name in ("median", "trimmed-mean") or self.strategy.precision != "float32":
+        if not self.strategy.can_be_masked:
             raise ValueError(
                 "privacy.secure_aggregation gives the server only a sum in its own encoding, so it cannot go "
                 "with a robust strategy or a lower precision. Turn one of them off"
             )
         return self
+
+    def averages_stages(self, member: Member) -> bool:
+        """Averaged stages can harm a site unlike its partners, so a default decoder keeps them unless it is shared."""
+        if self.model.average_stages is not None:
+            return member.on_aimnet and self.model.average_stages
+        is_wanted = member.entry.averages_stages or member.share_decoder or self.model.encoder != "none"
+        return member.on_aimnet and is_wanted
+
+    def masks_a_sum_of(self, sites: int) -> bool:
+        return self.privacy.secure_aggregation is not False and sites >= MIN_HIDDEN and self.strategy.can_be_masked
 
     def agreement(self) -> "Agreement":
         """Without anything that a subclass knows about the clients' data."""

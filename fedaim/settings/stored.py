@@ -7,6 +7,7 @@ from pydantic.fields import FieldInfo
 
 from fedaim.errors import FedaimError
 from fedaim.settings.base import Earlier, Settings
+from fedaim.settings.retired import retired_from
 
 
 def earlier_of(field: FieldInfo) -> Earlier | None:
@@ -25,6 +26,7 @@ def with_earlier_values(kind: type[Settings], stored: Any, source: str, *, whole
         return [with_earlier_values(kind, table, source, whole=whole) for table in stored]
     if not isinstance(stored, dict):
         return stored  # validation will name it
+    stored = {key: value for key, value in stored.items() if key not in retired_from(kind)}
     if unknown := [key for key in stored if key not in kind.model_fields]:
         raise FedaimError(
             f"{source}: has the setting {unknown[0]!r:.60}, which this fedaim does not know. "

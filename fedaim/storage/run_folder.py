@@ -10,6 +10,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from fedaim.errors import FedaimError
+from fedaim.settings.retired import take_retired
 from fedaim.storage.files import DRAFTS, cannot_write
 from fedaim.storage.formats import RUN, Stored
 from fedaim.storage.private import kept_private
@@ -76,6 +77,12 @@ class RunFolder:
         """The runs that this one goes on from, the earliest first."""
         return list(((self.description() or {}).get("origin") or {}).get("ancestors", ()))
 
+    @property
+    def retired(self) -> list[str]:
+        """The settings with which an earlier release began this run, and whose parts are gone."""
+        found = take_retired((self.description() or {}).get("settings", {}))
+        return [key for key, value in found.items() if value not in (False, 0)]
+
     def result(self, client: str) -> Path:
         return self.root / "state" / f"{client}.json"
 
@@ -105,6 +112,7 @@ class RunFolder:
     def check(self, identity: Mapping[str, Any]) -> None:
         """Refuse a folder that holds something else. `identity` may be a part of the whole."""
         if stored := self.description():
+            take_retired(stored.get("settings", {}))
             if change := _first_change({key: stored.get(key) for key in identity}, dict(identity)):
                 fix = "Choose another --out, or undo the change."
                 if change.startswith("data") and stored.get("kind") in ("run", "site"):

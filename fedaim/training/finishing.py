@@ -1,6 +1,6 @@
 """What follows the last round: the last stage, the final model and its test result."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -18,8 +18,7 @@ from fedaim.settings.base import OTHER_TASK, SPLITS
 from fedaim.storage.run_folder import RunFolder
 from fedaim.storage.site_record import Sent
 from fedaim.training.examples import examples
-from fedaim.training.falling_back import better_alone
-from fedaim.training.final_model import Settled, settle
+from fedaim.training.last_stage import train_last_stage
 from fedaim.training.learner import Learner
 
 
@@ -38,19 +37,18 @@ def finish(
     folder: RunFolder,
     notes: Sequence[str] = (),
     recorded: FromRecord | None = None,
-    has_partners: bool = False,
-    train_alone: Callable[[], RunFolder] | None = None,
 ) -> ClientResult:
     """Save the final model, then its test predictions, and only then score them."""
-    member, model, dataset, choice = learner.member, learner.model, learner.dataset, learner.choice
+    member, model, dataset, curve = learner.member, learner.model, learner.dataset, learner.curve
     last_weights = model.weights()
-    settled = settle(learner, train, folder, has_partners)
-    chosen = model.calibrate(lambda: choice.validate().score)
-    predictor_weight, second_opinion = chosen.get("predictor_weight"), chosen.get("second_opinion")
-    if kept_alone := train_alone and better_alone(learner, train_alone()):
-        model, alone, note = kept_alone
-        settled = Settled(None, notes=[note])
-        predictor_weight, second_opinion = alone.predictor_weight, alone.second_opinion
+    learner.take_final_average()
+    last_stage, stage_notes = train_last_stage(learner, train, folder)
+    map_weight = model.calibrate(train, curve.validate)
+    if folder.retired:
+        stage_notes.append(
+            f"{member.name}'s run began in an earlier release. It went on from its weights, without the parts that "
+            f"fedaim no longer has ({', '.join(folder.retired)}), so it ends otherwise than it would have."
+        )
     out = folder.model(member.name)
     save_model(out, model, member, learner.features.settings, learner.features.cache.extractor.key, dataset.view)
     test = learner.batches("test")
@@ -67,16 +65,13 @@ def finish(
         decoder=member.decoder,
         images={split: len(dataset.images(split)) for split in SPLITS},
         test=scores.values | other.values,
-        rounds=choice.rounds,
-        self_critical=settled.last_stage,
-        best_round=settled.round,
-        fine_tuned=settled.fine_tuned,
-        kept_alone=bool(kept_alone),
+        rounds=curve.rounds,
+        self_critical=last_stage,
+        best_round=curve.latest_round,
         ancestors=folder.ancestors,
         **vars(recorded or FromRecord()),
-        predictor_weight=predictor_weight,
-        second_opinion=second_opinion,
-        notes=[*scores.notes, *other.notes, *learner.model.notes, *sampling, *settled.notes, *notes],
+        map_weight=map_weight,
+        notes=[*scores.notes, *other.notes, *learner.model.notes, *sampling, *stage_notes, *notes],
         skipped=[f"{skip.item} {skip.reason}" for skip in dataset.skipped],
         examples=examples(model, dataset, test),
         data_notes=dataset.notes,

@@ -3,7 +3,7 @@
 import torch
 
 from fedaim.errors import FedaimError
-from fedaim.federation.parts import Part, Parts
+from fedaim.federation.parts import CONCEPT_MAP, Part, Parts
 from fedaim.models.families import family_of
 from fedaim.models.seam import LocalModel
 from fedaim.storage.origin import SiteOrigin
@@ -13,7 +13,7 @@ from fedaim.training.learner import Learner
 def kept_in_first_round(learner: Learner, origin: SiteOrigin, parts: Parts) -> set[str]:
     """Weights that the site has trained and the server lacks. They reach the server within its first update."""
     site = learner.member.name
-    new = [part for part in _newly_shared(site, origin, parts) if not _gives_way(part)]
+    new = [part for part in _newly_shared(site, origin, parts) if not (_gives_way(part) or part.sums_gradients)]
     is_inherited = origin.decoder == learner.member.decoder
     return {name for name in learner.model.shareable() if is_inherited and parts.of(site, name) in new}
 
@@ -40,8 +40,9 @@ def inherit(learner: Learner, origin: SiteOrigin, parts: Parts) -> list[str]:
     replaced = filter(_gives_way, _newly_shared(member.name, origin, parts))
     notes = [f"{member.name}'s own {part.name} gives way to the shared one." for part in replaced]
     if origin.description is None:
-        shapes = [{name: array.shape for name, array in side.items()} for side in (origin.weights, model.weights())]
-        if origin.data != learner.dataset.content_id() or shapes[0] != shapes[1]:
+        stored = {name: array.shape for name, array in origin.weights.items()}
+        fits = all(stored.get(name) == array.shape for name, array in model.weights().items())
+        if origin.data != learner.dataset.content_id() or not fits:
             raise FedaimError(
                 f"{member.name}: the run in --from is an unfinished one of fedaim 0.1, which did not store its words. "
                 "Go on from it once with the data and sharing that it had, and then from that run."
@@ -49,7 +50,7 @@ def inherit(learner: Learner, origin: SiteOrigin, parts: Parts) -> list[str]:
         model.load_weights(origin.weights)
         return notes
     earlier = family_of(member.entry).rebuild(origin.description, f"{member.name}'s earlier model")
-    earlier.load_weights({name: origin.weights[name] for name in earlier.weights()})  # it may have grown since
+    earlier.load_weights(origin.weights)
     if afresh := _copy_weights(earlier, model):
         notes.append(f"{member.name}: {', '.join(afresh)} had another shape in the earlier run, and start untrained.")
     return notes
@@ -67,6 +68,6 @@ def _copy_weights(earlier: LocalModel, model: LocalModel) -> list[str]:
             tensor[list(kept)] = old[name][list(kept.values())].to(tensor.device)
         elif name in old and old[name].shape == tensor.shape:
             tensor.copy_(old[name])
-        elif name not in rows or name in old:  # else its words are all new
+        elif name in old or not (name in rows or CONCEPT_MAP in name):  # else its words, or the map, are all new
             afresh.append(name)
     return afresh

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import torch
+
 from fedaim.data.samples import Dataset
 from fedaim.errors import FedaimError
 from fedaim.features.batches import Batches
@@ -12,7 +14,7 @@ from fedaim.settings.base import Split
 from fedaim.settings.member import Member
 from fedaim.settings.schema import Plan
 from fedaim.storage.checkpoints import Arrays, State
-from fedaim.training.choice import ModelChoice
+from fedaim.training.curve import Curve
 
 
 @dataclass
@@ -25,15 +27,21 @@ class Learner:
 
     def __post_init__(self) -> None:
         self.schedule = schedule_of(self.plan, self.member, len(self.dataset.images("train")))
-        self.choice = self.new_choice(self.plan.rounds)
+        self.curve = self.new_curve(self.plan.rounds)
         self.final_average: Arrays = {}  # the server's weights after the last round, named as in `model.shareable`
 
     def batches(self, split: Split) -> Batches:
         return Batches.of(self.dataset, split, self.features.cache)
 
-    def new_choice(self, rounds: int) -> ModelChoice:
+    def new_curve(self, rounds: int) -> Curve:
         validation = self.batches("val").spread(self.schedule.validation_images)
-        return ModelChoice(self.model, self.member.task, validation, self.schedule.validate_every, rounds)
+        return Curve(self.model, self.member.task, validation, self.schedule.validate_every, rounds)
+
+    @torch.no_grad()
+    def take_final_average(self) -> None:
+        for name, parameter in self.model.shareable().items():
+            if name in self.final_average:
+                parameter.copy_(torch.tensor(self.final_average[name]))
 
     def state(self) -> State:
         """Which features it was trained on: settings name a backbone's folder, not what is in it."""

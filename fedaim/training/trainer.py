@@ -105,6 +105,6 @@ class Trainer:
         moments: dict[int, dict[str, Tensor]] = {}
         for stored, array in state.arrays.items():
             name, _, key = stored.rpartition(".")
-            place = places[name] if name in places else int(name)  # checkpoints of format 1 give the number
-            moments.setdefault(place, {})[key] = torch.tensor(array)
+            if name in places:  # an earlier release's may be of a part that is gone
+                moments.setdefault(places[name], {})[key] = torch.tensor(array)
         self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": moments})

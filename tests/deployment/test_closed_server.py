@@ -153,7 +153,7 @@ def test_a_marker_in_a_sites_data_never_reaches_the_server(deploy, processes, fe
     processes.all_succeed()
 
     received = (tmp_path / "received").read_bytes()
-    assert b"aimnet.ranks" in received and marker.encode() not in received
+    assert b"concept_map.weight" in received and marker.encode() not in received
     assert all(marker in processes.log(site) for site in SITES) and marker not in processes.log("server")
     stored = [path for path in (tmp_path / "server").rglob("*") if path.is_file()]
     assert len(stored) >= 5 and not any(marker.encode() in path.read_bytes() for path in stored)

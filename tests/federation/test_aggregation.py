@@ -15,7 +15,7 @@ from fedaim.server.aggregation import aggregate, outer_step, shares
 from fedaim.settings.file import load_federation
 from fedaim.settings.member import Member
 from fedaim.settings.schema import StrategySettings
-from tests.support import TINY, server_weights
+from tests.support import OPEN, server_weights
 
 vectors = arrays(np.float32, 5, elements=st.floats(-10, 10, width=32))
 sites = st.lists(st.tuples(vectors, st.integers(1, 10**6), st.sampled_from(["captioning", "vqa"])), min_size=1)
@@ -56,42 +56,44 @@ def test_eight_bits_are_within_half_a_step(first, second):
 
 
 def test_aimnet_is_averaged_over_everyone_and_each_mapping_over_its_task(federation, replies, tmp_path):
-    overrides = {**TINY, "rounds": 1, "privacy.send_lone_parts": True, "clients.site-b.train_limit": 8}
+    overrides = {**OPEN, "rounds": 1, "privacy.send_lone_parts": True, "clients.site-b.train_limit": 8}
     fedaim.run(federation, tmp_path, overrides=overrides)
     start = initial_encoder(load_federation(federation, overrides).model, InputShape(768, 6, 12, False), seed=0)
     for key, final in server_weights(tmp_path).items():
         group, name = key.split("/")
+        if group == "concepts":  # the map is not averaged
+            continue
         parts = {"all": (3 / 8, 1 / 8, 1 / 2), "captioning": (3 / 4, 1 / 4, 0), "vqa": (0, 0, 1)}[group]
         updates = (reply.content["arrays"] for _, reply in replies[3:6])
         expected = sum(part * update[name].numpy() for part, update in zip(parts, updates, strict=True) if part)
-        assert any(word in name for word in ("mapping", "adapter", "predictor")) == (group != "all")
+        assert ("mapping" in name) == (group != "all")
         np.testing.assert_allclose(final - start.get_parameter(name).detach().numpy(), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("strategy", ["fedprox", "fedavgm", "fedadam", "median", "trimmed-mean"])
-def test_each_strategy_trains_to_other_weights(federation, finished_run, tmp_path, strategy):
-    fedaim.run(federation, tmp_path, overrides={**TINY, "strategy.name": strategy})
-    ours, plain = (server_weights(run)["all/aimnet.ranks"] for run in (tmp_path, finished_run))
+def test_each_strategy_trains_to_other_weights(federation, open_run, tmp_path, strategy):
+    fedaim.run(federation, tmp_path, overrides={**OPEN, "strategy.name": strategy})
+    ours, plain = (server_weights(run)["all/aimnet.ranks"] for run in (tmp_path, open_run))
     assert ours.dtype == np.float32 and 0 < np.abs(ours - plain).max() < 1
 
 
 @pytest.mark.parametrize(("precision", "ratio"), [("float16", 2), ("int8", 3.9)])
-def test_what_rounding_loses_is_sent_later(federation, finished_run, replies, monkeypatch, tmp_path, precision, ratio):
+def test_what_rounding_loses_is_sent_later(federation, open_run, replies, monkeypatch, tmp_path, precision, ratio):
     true = []
     monkeypatch.setattr("fedaim.clients.site.clip_and_noise", lambda update, _: true.append(update) or update)
-    fedaim.run(federation, tmp_path, overrides={**TINY, "rounds": 8, "strategy.precision": precision})
+    fedaim.run(federation, tmp_path, overrides={**OPEN, "rounds": 8, "strategy.precision": precision})
     sent = [{name: a.numpy() for name, a in reply.content["arrays"].items()} for _, reply in replies[3:-3:3]]
     name = "aimnet.visual.cell.weight"
     missing = sum(update[name] for update in true[::3]) - sum(decompress(update)[name] for update in sent)
     assert np.abs(missing).max() <= np.abs(decompress(sent[-1])[name]).max() / 250
-    runs = (json.loads((run / "metrics.json").read_text())["clients"]["site-a"] for run in (finished_run, tmp_path))
+    runs = (json.loads((run / "metrics.json").read_text())["clients"]["site-a"] for run in (open_run, tmp_path))
     full, small = (run["rounds"][0]["sent"] for run in runs)
     assert full / small >= ratio
 
 
 def test_secure_aggregation_gives_the_plain_mean_and_shows_no_update(replies, tmp_path):
     sites = {f"{task}{i}": task for task in ("captioning", "vqa") for i in range(3)}
-    file, overrides = write_demo(tmp_path, sites, scene_count=10), {**TINY, "rounds": 1, "clients.vqa1.train_limit": 3}
+    file, overrides = write_demo(tmp_path, sites, scene_count=10), {**OPEN, "rounds": 1, "clients.vqa1.train_limit": 3}
     fedaim.run(file, tmp_path / "secure", overrides={**overrides, "privacy.secure_aggregation": True})
     assert not any(len(record) for _, reply in replies for record in reply.content.array_records.values())
     fedaim.run(file, tmp_path / "plain", overrides=overrides)
@@ -128,7 +130,7 @@ def test_a_bad_reply_is_refused_by_name_and_the_round_goes_on(
 
     on_reply(once)
     caplog.set_level("INFO", "fedaim")
-    assert len(fedaim.run(federation, tmp_path, overrides=TINY)) == 3
+    assert len(fedaim.run(federation, tmp_path, overrides=OPEN)) == 3
     assert f"site-b {complaint}" in caplog.text
     assert ["site-b" in line for line in caplog.messages if line.startswith("Round")] == [False, True, True]
     assert all(np.abs(array).max() < 10 for array in server_weights(tmp_path).values())
@@ -136,4 +138,4 @@ def test_a_bad_reply_is_refused_by_name_and_the_round_goes_on(
 
 def test_in_one_process_a_round_without_a_quorum_is_an_error_and_not_a_wait(federation, tmp_path):
     with pytest.raises(fedaim.FedaimError, match="Round 1 cannot go on: it needs 2 sites and has 0, without site-a"):
-        fedaim.run(federation, tmp_path, overrides={**TINY, "privacy.clip": 1e4, "privacy.noise": 1})
+        fedaim.run(federation, tmp_path, overrides={**OPEN, "privacy.clip": 1e4, "privacy.noise": 1})

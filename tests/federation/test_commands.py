@@ -15,7 +15,6 @@ def test_the_demo_learns_from_pixels(cli, tmp_path, encoder):
         {
             "meteor": False,
             "rounds": 5,
-            "training.fall_back": False,
             "model.encoder": encoder,
             "model.encoder_depth": 2,
             "model.encoder_order": "W+H-",

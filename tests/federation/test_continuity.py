@@ -17,9 +17,9 @@ from fedaim.federation import protocol
 from fedaim.server.coordinator import Coordinator
 from fedaim.settings.schema import PrivacySettings
 from fedaim.training.trainer import Trainer
-from tests.support import TINY, scores_and_models, server_weights
+from tests.support import OPEN, scores_and_models, server_weights
 
-SMALL = {**TINY, "rounds": 4, "topology": "hfl", "training.steps": 1, "strategy.name": "fedavgm"}
+SMALL = {**OPEN, "rounds": 4, "topology": "hfl", "training.steps": 1, "strategy.name": "fedavgm"}
 NOISE = {"privacy.clip": 0.01, "privacy.noise": 1}
 
 
@@ -156,7 +156,7 @@ def test_a_misconfigured_first_site_is_told_so_and_locks_no_one_out(federation, 
 
     on_reply(other_backbone)
     with pytest.raises(FedaimError, match="The server refuses this site: its backbone weights"):
-        fedaim.run(federation, tmp_path, overrides=TINY)
+        fedaim.run(federation, tmp_path, overrides=OPEN)
     assert "site-a has other backbone weights" in caplog.text and "site-b has other" not in caplog.text
 
 

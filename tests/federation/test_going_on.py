@@ -9,9 +9,9 @@ from safetensors.numpy import load_file
 import fedaim
 from fedaim import FedaimError
 from fedaim.data.demo import write_demo
-from tests.support import TINY, as_flags, contents_of, scores_and_models
+from tests.support import OPEN, as_flags, contents_of, scores_and_models
 
-LEARNS = {**TINY, "topology": "hfl", "training.steps": 10, "training.learning_rate": 0.01, "model.dropout": 0}
+LEARNS = {**OPEN, "topology": "hfl", "training.steps": 10, "training.learning_rate": 0.01, "model.dropout": 0}
 BRIEF = {**LEARNS, "rounds": 1, "training.steps": 1}
 
 

@@ -16,7 +16,7 @@ from fedaim.models import catalog
 from fedaim.models.seam import Arm, Family, LocalModel
 from fedaim.training.trainer import Trainer
 from tests.deployment.processes import deploy_pair
-from tests.support import TINY, as_flags, scores_and_models, server_weights
+from tests.support import OPEN, as_flags, scores_and_models, server_weights
 
 
 class Toy(LocalModel):
@@ -58,7 +58,7 @@ class ToyFamily(Family):
 
 COMMON = catalog.OwnPart("common layer", "common.", "The colours of the site's images.", opt_in=False)
 TOY = catalog.Decoder("toy", ("vqa",), f"{__name__}:ToyFamily", on_aimnet=False, parts=(COMMON,))
-SETTINGS = {**TINY, "topology": "hfl", "clients.*.decoder": "toy", "training.steps": 8, "training.learning_rate": 0.03}
+SETTINGS = {**OPEN, "topology": "hfl", "clients.*.decoder": "toy", "training.steps": 8, "training.learning_rate": 0.03}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -115,7 +115,7 @@ def test_it_is_compared_with_arms_of_its_own_and_jobs_change_no_score(cli, file,
 
 def test_it_federates_beside_sites_on_aimnet(tmp_path):
     file = write_demo(tmp_path, dict.fromkeys("abcd", "vqa"), scene_count=10)
-    mixed = {**TINY, "topology": "hfl", "rounds": 1, "clients.a.decoder": "toy", "clients.c.decoder": "toy"}
+    mixed = {**OPEN, "topology": "hfl", "rounds": 1, "clients.a.decoder": "toy", "clients.c.decoder": "toy"}
     fedaim.run(file, tmp_path / "run", overrides=mixed)
     assert {name.split("/")[0] for name in server_weights(tmp_path / "run")} == {"all", "vqa", "vqa-toy-common layer"}
 

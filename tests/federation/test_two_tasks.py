@@ -12,7 +12,7 @@ from fedaim.data.demo import write_demo
 from fedaim.settings.file import load_federation
 from fedaim.training.trainer import Trainer
 from tests.models.tiny_vlm import settings_for, write_vlm
-from tests.support import TINY, as_flags, scores_and_models
+from tests.support import OPEN, as_flags, scores_and_models
 
 ALSO = {"topology": "hfl", "clients.both.also.annotations": "both/questions.csv"}
 
@@ -40,7 +40,7 @@ def test_an_image_has_one_split_for_both_tasks(file):
 
 @pytest.mark.parametrize("decoder", ["subword", "spatial", "vlm"])
 def test_one_model_learns_both_and_resumes(cli, file, tmp_path, monkeypatch, decoder):
-    settings = {**TINY, **ALSO, "clients.*.decoder": decoder, "clients.*.share_decoder": True}
+    settings = {**OPEN, **ALSO, "clients.*.decoder": decoder, "clients.*.share_decoder": True}
     settings |= settings_for(write_vlm(tmp_path / "vlm")) if decoder == "vlm" else {}
     scores = fedaim.run(file, tmp_path / "run", overrides=settings)
     assert {"CIDEr", "accuracy"} <= scores["both"].keys() and "accuracy" not in scores["one"]
@@ -64,7 +64,7 @@ def test_one_model_learns_both_and_resumes(cli, file, tmp_path, monkeypatch, dec
 
 
 def test_the_second_decoder_learns_at_home_and_can_be_added_later(cli, file, replies, tmp_path):
-    settings = {**TINY, "topology": "hfl", "clients.*.share_decoder": True}
+    settings = {**OPEN, "topology": "hfl", "clients.*.share_decoder": True}
     fedaim.run(file, tmp_path / "first", overrides=settings)
     fedaim.run(file, tmp_path / "both", overrides=settings | ALSO, start_from=tmp_path / "first")
     assert not any("also" in name for _, reply in replies for name in reply.content["arrays"])

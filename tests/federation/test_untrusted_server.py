@@ -25,7 +25,7 @@ from fedaim.launch.flower.local_grid import LocalGrid
 from fedaim.settings.file import load_federation
 from fedaim.settings.schema import PrivacySettings
 from fedaim.storage.run_folder import RunFolder
-from tests.support import TINY
+from tests.support import OPEN
 
 CLIP = 0.01
 EXTREMES = [math.nan, math.inf, -math.inf, 3e38, -1e30, 1e7, 1e6, -1e6, 1e4, 0.0]
@@ -34,7 +34,7 @@ EXTREMES = [math.nan, math.inf, -math.inf, 3e38, -1e30, 1e7, 1e6, -1e6, 1e4, 0.0
 @pytest.fixture(scope="module")
 def ask(federation, tmp_path_factory):
     """Sends a new site the weights that `craft` makes of its own, and returns its reply."""
-    settings = load_federation(federation, {**TINY, "privacy.clip": CLIP, "clients.*.limit": 4})
+    settings = load_federation(federation, {**OPEN, "privacy.clip": CLIP, "clients.*.limit": 4})
     agreement, datasets = settings.agreement(), load_datasets(settings)
     member, features = agreement.clients[0], Features(agreement.features)
 
@@ -112,7 +112,7 @@ def test_no_party_of_a_secure_run_uses_flowers_short_seeds(monkeypatch, tmp_path
             super().__init__(*arguments)
 
     monkeypatch.setattr(np.random, "RandomState", Watched)
-    fedaim.run(file, tmp_path / "run", overrides={**TINY, "topology": "hfl", "privacy.secure_aggregation": True})
+    fedaim.run(file, tmp_path / "run", overrides={**OPEN, "topology": "hfl", "privacy.secure_aggregation": True})
     assert callers and not [name for name in callers if name.startswith("flwr")]
 
 

@@ -181,7 +181,6 @@ def test_no_sites_words_leave_or_shape_what_is_shared(alike, replies, tmp_path, 
     assert not any(MARKER.encode() in wire_bytes(reply) for _, reply in replies)
     marked, plain = (reply.content["arrays"] for _, reply in replies[:2])
     assert any("adapter.0.A" in name for name in marked) and wire_bytes(marked) == wire_bytes(plain)
-    assert not any(name.startswith("predictor.") for _, reply in replies for name in reply.content["arrays"])
 
 
 @pytest.mark.parametrize("privacy", [{"secure_aggregation": True}, {"clip": 0.1, "noise": 0.001}])

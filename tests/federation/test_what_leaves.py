@@ -16,7 +16,7 @@ from fedaim.data.demo import write_demo
 from fedaim.launch import embedded
 from fedaim.models.catalog import find
 from fedaim.settings.schema import PrivacySettings
-from tests.support import TINY, plant_marker, server_weights
+from tests.support import OPEN, plant_marker, server_weights
 
 MARKER = "zqxjmarker"
 NUMBERS = {"feature_width", "grid", "concepts", "zero_shot", "backbone", "images", "loss", "val", "best_round"}
@@ -35,14 +35,14 @@ def copied(federation, tmp_path):
 
 def test_every_message_holds_only_shared_weights_and_numbers(copied, replies, tmp_path):
     plant_marker(copied.parent, MARKER)
-    fedaim.run(copied, tmp_path / "run", overrides=TINY)
+    fedaim.run(copied, tmp_path / "run", overrides=OPEN)
 
-    assert len(replies) == 3 * (1 + TINY["rounds"] + 1)
+    assert len(replies) == 3 * (1 + OPEN["rounds"] + 1)
     shared = {name.partition("/")[2]: array.shape for name, array in server_weights(tmp_path / "run").items()}
-    assert {name.split(".")[0] for name in shared} == {"aimnet", "adapter", "detector", "predictor"}
+    assert {name.split(".")[0] for name in shared} == {"aimnet", "detector", "concept_map"}
     for site, reply in replies:
-        # No other site does site-c's task, so it keeps its mapping and adapter; only captions teach the predictor.
-        home = ("aimnet.mapping.", "adapter.", "predictor.") if site == "site-c" else ()
+        # No other site does site-c's task, so it keeps its mapping.
+        home = ("aimnet.mapping.",) if site == "site-c" else ()
         trained = {name: shape for name, shape in shared.items() if not name.startswith(home)}
         assert set(reply.content) == {"arrays", "numbers"} and not reply.content.config_records
         tensors = {name: array.shape for name, array in reply.content["arrays"].items()}
@@ -60,11 +60,11 @@ def test_every_message_holds_only_shared_weights_and_numbers(copied, replies, tm
 
 
 @pytest.mark.parametrize("site", ["site-a", "site-b", "site-c"])
-def test_the_servers_aimnet_changes_with_each_clients_data(copied, finished_run, tmp_path, site):
+def test_the_servers_aimnet_changes_with_each_clients_data(copied, open_run, tmp_path, site):
     (path,) = (copied.parent / site).glob("*_train.*")
     path.write_text(path.read_text().replace("red", "@").replace("blue", "red").replace("@", "blue"))
-    fedaim.run(copied, tmp_path / "run", overrides=TINY)
-    before, after = server_weights(finished_run), server_weights(tmp_path / "run")
+    fedaim.run(copied, tmp_path / "run", overrides=OPEN)
+    before, after = server_weights(open_run), server_weights(tmp_path / "run")
     for name in ("all/aimnet.aligning.visual.ffn.3.weight", "all/aimnet.integrating.textual.ffn.3.weight"):
         assert not np.array_equal(before[name], after[name])
     assert not np.array_equal(*(weights["captioning/aimnet.mapping.0.weight"] for weights in (before, after)))
@@ -83,7 +83,7 @@ def test_the_filter_stops_anything_else(federation, replies, monkeypatch, tmp_pa
     train = Site.train
     monkeypatch.setattr(Site, "train", lambda *arguments: smuggle(reply := train(*arguments)) or reply)
     with pytest.raises(FedaimError, match="outgoing filter stopped"):
-        fedaim.run(federation, tmp_path, overrides=TINY)
+        fedaim.run(federation, tmp_path, overrides=OPEN)
     assert [reply.metadata.message_type for _, reply in replies] == ["query.hello"] * 3
 
 
@@ -95,7 +95,7 @@ def test_an_exception_leaves_as_a_code_without_its_text(federation, replies, mon
     monkeypatch.setattr(Site, "finish", fail)
     monkeypatch.setattr(embedded, "build_client_app", lambda site, _: build_client_app(site, failures.append))
     with pytest.raises(FedaimError):
-        fedaim.run(federation, tmp_path, overrides=TINY)
+        fedaim.run(federation, tmp_path, overrides=OPEN)
     assert len(failures) == 3 and replies[-1][1].has_error() and MARKER.encode() not in wire_bytes(replies[-1][1])
 
 
@@ -108,7 +108,7 @@ def test_decoders_are_averaged_only_by_consent_and_no_sites_words_shape_them(rep
     plant_marker(tmp_path / "planted", MARKER)
     shutil.move(tmp_path / "planted/marked", file.parent)
     consent = {f"clients.{site}.share_decoder": True for site in ("marked", "plain")}
-    settings = {**TINY, **consent, "rounds": 1, "topology": "hfl", "clients.*.decoder": decoder}
+    settings = {**OPEN, **consent, "rounds": 1, "topology": "hfl", "clients.*.decoder": decoder}
     fedaim.run(file, tmp_path / "run", overrides=settings)
 
     senders = {site for site, reply in replies if any(name.startswith("decoder.") for name in reply.content["arrays"])}
@@ -124,11 +124,14 @@ def test_decoders_are_averaged_only_by_consent_and_no_sites_words_shape_them(rep
     assert has_rows_for_words == (decoder in ("spatial", "butd"))  # for public words only
 
 
-@pytest.mark.parametrize("part", ["adapter", "predictor"])
-def test_a_part_that_shows_words_can_be_kept_out_of_every_message(federation, replies, tmp_path, part):
-    fedaim.run(federation, tmp_path, overrides={**TINY, "rounds": 1, f"model.{part}": False})
-    sent = {name.split(".")[0] for _, reply in replies for name in reply.content["arrays"]}
-    assert sent == {"aimnet", "detector", "adapter", "predictor"} - {part}
+@pytest.mark.parametrize(
+    ("changes", "parts"),
+    [({"model.average_stages": None}, {"concept_map"}), ({"model.concept_map": False}, {"aimnet", "detector"})],
+)
+def test_only_the_map_leaves_by_default_and_it_can_be_kept_out(federation, replies, tmp_path, changes, parts):
+    settings = {key: value for key, value in {**OPEN, "rounds": 1, **changes}.items() if value is not None}
+    fedaim.run(federation, tmp_path, overrides=settings)
+    assert {name.split(".")[0] for _, reply in replies for name in reply.content["arrays"]} == parts
 
 
 def test_clipping_and_noise_have_the_stated_size():
@@ -145,7 +148,7 @@ def test_epsilon_lies_between_the_exact_value_and_the_textbook_bound():
 
 
 def test_a_site_that_adds_noise_sends_no_count_or_score(federation, replies, tmp_path):
-    fedaim.run(federation, tmp_path, overrides={**TINY, "privacy.clip": 0.001, "privacy.noise": 10})
+    fedaim.run(federation, tmp_path, overrides={**OPEN, "privacy.clip": 0.001, "privacy.noise": 10})
     sent = {name for _, reply in replies for name in reply.content["numbers"]}
     assert sent == {"feature_width", "grid", "concepts", "zero_shot", "backbone"}
     update = replies[3][1].content["arrays"]["aimnet.visual.cell.weight"].numpy()

@@ -63,7 +63,7 @@ def test_a_texts_vector_does_not_depend_on_the_texts_around_it(bert, texts):
 def test_reports_of_300_words_train_and_decode_whole(tmp_path, decoder):
     report = " ".join(f"finding{i}" for i in range(300))
     member = Member(name="a", task="captioning", decoder=decoder)
-    model, batches = train(tmp_path, member, [Sample(0, "0.png", (report,))], 120, width=64, predictor=False)
+    model, batches = train(tmp_path, member, [Sample(0, "0.png", (report,))], 120, width=64)
     assert model.predict_all(batches) == [report]
 
 

@@ -10,7 +10,7 @@ from fedaim.clients.privacy import epsilon
 from fedaim.launch.flower.local_grid import LocalGrid
 from fedaim.settings.schema import PrivacySettings
 from tests.federation.clinics import text_of
-from tests.support import TINY, as_flags
+from tests.support import OPEN, as_flags
 
 SETTINGS = {
     "shared": {"strategy.precision": "int8", "clients.a.share_decoder": True, "clients.b.share_decoder": True},
@@ -28,7 +28,7 @@ def size_of(value):
 
 @pytest.mark.parametrize("name", SETTINGS)
 def test_the_page_lists_what_the_kit_foretold_and_the_bytes_that_arrived(cli, clinics, monkeypatch, tmp_path, name):
-    arrived, pull, overrides = Counter(), LocalGrid.pull_messages, {**TINY, "rounds": 2, **SETTINGS[name]}
+    arrived, pull, overrides = Counter(), LocalGrid.pull_messages, {**OPEN, "rounds": 2, **SETTINGS[name]}
 
     def pull_and_measure(grid, ids):
         for reply in (replies := pull(grid, ids)):

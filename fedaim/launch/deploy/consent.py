@@ -9,6 +9,7 @@ from fedaim.federation.changes import changes_between
 from fedaim.federation.protocol import fingerprint
 from fedaim.launch.deploy.kits import Kit
 from fedaim.settings.file import check_settings
+from fedaim.settings.retired import take_retired
 from fedaim.settings.schema import Agreement
 from fedaim.settings.stored import with_earlier_values, without_earlier_values
 from fedaim.storage.formats import ACCEPTED_TERMS
@@ -38,6 +39,7 @@ def as_accepted(kit: Kit, *folders: Path | None) -> Kit:
     """The kit, with the terms that its site accepted in the first of these run folders that has any."""
     for path in (folder / ACCEPTED for folder in folders if folder and (folder / ACCEPTED).exists()):
         stored = ACCEPTED_TERMS.read(path)
+        take_retired(stored.get("kit") or {})
         if stored.get("kit") == offer(kit.agreement):  # a newer kit replaces what was accepted with an older one
             return _on_terms(kit, stored.get("terms"), str(path))
     return kit

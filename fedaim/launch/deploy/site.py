@@ -56,10 +56,6 @@ def take_part(
         alone = _train_alone(derived.alone(agreement, member), dataset, folder, old)
         return Comparison.of({"alone": [alone], "federated": [result]})
 
-    def train_alone() -> RunFolder:
-        _train_alone(derived.alone(agreement, member), dataset, folder, old)
-        return RunFolder(folder.root / "runs" / "alone")
-
     with origin.claim(folder, identity("site", agreement, {member.name: dataset}) | own):
         consent.record(issued, kit, out)
         is_finished = folder.result(member.name).exists()
@@ -67,7 +63,6 @@ def take_part(
         is_up = _server_is_up(kit)
         if is_up or not is_finished:
             site = Site(agreement, member, dataset, open_features(agreement, [member])[member.name], folder)
-            site.train_alone = train_alone
             if member.share_verdict:
                 site.verdict = lambda result: against_alone(result).to_share()
             has_trained = site.has_final_average or site.done == agreement.rounds
@@ -185,7 +180,7 @@ def _answer(node: SuperNode, site: Site, activity: ActivityFile) -> None:
                 _stop_unless_harmless(failures.pop(), kind, node, site)
         if site.done > done:
             activity.end_round()
-            record = site.learner.choice.rounds[-1]
+            record = site.learner.curve.rounds[-1]
             loss = "" if record.loss is None else f"  loss {record.loss:.2f}"
             log.info("Round %d/%d%s", record.round, site.agreement.rounds, loss)
         if kind == protocol.FINISH and is_delivered:
@@ -194,7 +189,7 @@ def _answer(node: SuperNode, site: Site, activity: ActivityFile) -> None:
 
 def _stop_unless_harmless(failure: Exception, kind: str, node: SuperNode, site: Site) -> None:
     """A site that restarts amid the overlap check or a masked round has lost its keys for that exchange only."""
-    is_exchange = kind.startswith("query.overlap") or (site.agreement.privacy.secure_aggregation and kind == "train")
+    is_exchange = kind.startswith("query.overlap") or (bool(site.masked) and kind == "train")
     if isinstance(failure, FedaimError) or not is_exchange:
         node.leave_quietly()
         raise failure

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -13,18 +13,17 @@ from fedaim.aimnet.blocks import zeroed
 from fedaim.aimnet.shared import SharedEncoder
 from fedaim.data.samples import Sample
 from fedaim.features.batches import Groups
-from fedaim.models.blending import blend
 from fedaim.models.captioning.beam_search import State, Step, beam_search
 from fedaim.models.captioning.prefixes import Prefixes
-from fedaim.models.captioning.teaching import predictor_loss
 from fedaim.models.captioning.transformer import TransformerDecoder
 from fedaim.models.encoded import Encoded
 from fedaim.models.on_aimnet import AimNetModel
 from fedaim.models.reader import home_parameter, joined, rows_apart
-from fedaim.models.seam import Loss
 from fedaim.models.spec import ModelSpec
 from fedaim.models.texts import CAPTIONS_PER_STEP, pad_texts, some_of
-from fedaim.models.vocabulary import END, PAD, SPECIALS, START, UNKNOWN
+from fedaim.models.vocabulary import END, PAD, START, UNKNOWN
+
+LIFT = 1.0
 
 
 class Captioner(AimNetModel):
@@ -50,10 +49,6 @@ class Captioner(AimNetModel):
 
     def row_names(self) -> dict[str, Sequence[str]]:
         return super().row_names() | rows_apart("word_bias", self.vocabulary.words, self.spec.home_words)
-
-    def side_losses(self) -> Sequence[Loss]:
-        """In steps of its own, so that the predictor does not change how the rest of the model trains."""
-        return () if self.shared.predictor is None else (partial(predictor_loss, self),)
 
     def describing_text(self, sample: Sample) -> str:
         return " ".join(sample.references)
@@ -105,10 +100,25 @@ class Captioner(AimNetModel):
         """A caption cut short has no END."""
         return [START, *self.vocabulary.encode(caption), END][: self.spec.max_length + 2]
 
+    def _lifts(self, encoded: Encoded) -> Tensor | None:
+        """(B, V): how much likelier the concept map finds each word for this image than for the usual one."""
+        if (concept_map := self.trusted_map) is None:
+            return None
+        columns = concept_map.columns
+        by_entry = encoded.images.new_zeros(len(encoded.images), len(concept_map.uses) + 1)
+        by_entry[:, columns] = self.listed.predict(concept_map, encoded.images) - concept_map.uses[columns].log()
+        return LIFT * self.map_weight * by_entry[:, self._word_entries]
+
+    @cached_property
+    def _word_entries(self) -> list[int]:
+        return [-1 if (entry := self.listed.entry_of(word)) is None else entry for word in self.vocabulary.words]
+
     def search(self, encoded: Encoded, beams: int) -> Tensor:
         """(B, beams, 1 + T) ids, the best caption first."""
         prepared, device = self.decoder.prepare(encoded.memory), encoded.memory.device
         never = torch.tensor([END, PAD, START, UNKNOWN], device=device)
+
+        lifts = self._lifts(encoded)
 
         def step_for(images: Tensor) -> Step:
             some, image = encoded.of(images), tuple(part.index_select(0, images) for part in prepared)
@@ -116,27 +126,13 @@ class Captioner(AimNetModel):
             def step(last: Tensor, state: State, is_first: bool) -> tuple[Tensor, State]:
                 hidden, state = self.decoder(image, self.read(last, some)[:, :, None], state)
                 log_probs = self.log_probs(hidden[:, :, 0], some)
+                if lifts is not None:
+                    log_probs = (log_probs + lifts[images, None]).log_softmax(-1)
                 return log_probs.index_fill_(-1, never if is_first else never[1:], -torch.inf), state
 
-            return self._with_predictor(step, some) if self.predictor_weight else step
+            return self.advice.on_words(step, some, self.row_concepts[: len(self.vocabulary)]) if self.advice else step
 
         return beam_search(step_for, torch.arange(len(encoded.memory), device=device), beams, self.spec.max_length + 1)
-
-    def _with_predictor(self, step: Step, encoded: Encoded) -> Step:
-        """The state gains one part: each beam's latest concepts."""
-        predictor, none, weight = self.shared.predictor, len(self.spec.concepts), float(self.predictor_weight)
-        assert predictor is not None
-        concepts = F.pad(self.row_concepts[len(SPECIALS) : len(self.vocabulary)], (len(SPECIALS), 0), value=none)
-
-        def blended(last: Tensor, state: State, is_first: bool) -> tuple[Tensor, State]:
-            said, nearby = concepts[last].view(-1, 1), predictor.padded([[]] * len(last)) if is_first else state[-1]
-            nearby = torch.where(said == none, nearby, torch.cat([said, nearby[:, :-1]], dim=1))
-            images = torch.arange(len(last), device=last.device).repeat_interleave(last.shape[1])
-            predicted = predictor(encoded.whole, encoded.evidence, images, nearby, torch.zeros_like(images).bool())
-            own, state = step(last, state[:-1], is_first)
-            return blend(own.flatten(0, 1), concepts, predicted, 1 - weight, weight).view_as(own), (*state, nearby)
-
-        return blended
 
     def predict(self, features: Tensor, groups: Groups, quick: bool = False) -> list[str]:
         ids = self.search(self.encode(features), 1 if quick else self.spec.beam_size)

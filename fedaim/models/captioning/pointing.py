@@ -113,7 +113,7 @@ class PointingCaptioner(Captioner):
         return meant
 
     def explain(self, features: Tensor, predictions: Sequence[str]) -> list[Explanation]:
-        pairs = zip(self.top_concepts(features), self.pointers(features, predictions), strict=True)
+        pairs = zip(self.noticed(features), self.pointers(features, predictions), strict=True)
         return [Explanation(concepts, pointers) for concepts, pointers in pairs]
 
     def pointers(self, features: Tensor, captions: Sequence[str]) -> list[list[Pointer]]:

@@ -57,7 +57,7 @@ class Bridge(nn.Module):
         """For each question: a weighted mean of the language model's chances and the answerer's."""
         assert self.answerer
         weight, answers = float(self.proposal_weight), self.answerer.spec.answers
-        logits = self.answerer.logits(encoded, [[sample.question for sample in group] for group in groups])
+        logits = self.answerer.log_probs(encoded, [[sample.question for sample in group] for group in groups])
         values, places = (part.tolist() for part in logits.softmax(-1).topk(min(PROPOSALS, len(answers))))
         mixed = [{answer: (1 - weight) * chance for answer, chance in own.items()} for own in chances]
         for found, row, columns in zip(mixed, values, places, strict=True):

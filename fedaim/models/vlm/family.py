@@ -17,7 +17,7 @@ from fedaim.features.cache import FeatureCache
 from fedaim.features.extraction import FeatureFacts, Features
 from fedaim.features.pretrained import Pretrained
 from fedaim.machine.terminal import log
-from fedaim.models.building import STATISTICS_IMAGES, bare_spec, spread
+from fedaim.models.building import STATISTICS_IMAGES, bare_spec
 from fedaim.models.captioning.beam_search import LENGTH_PENALTY
 from fedaim.models.public import MatchingFamily
 from fedaim.models.reader import AimNetReader
@@ -142,8 +142,7 @@ def _reader(plan: Plan, member: Member, train: Batches, facts: FeatureFacts) -> 
         return MatchingFamily().build_one(plan, Member(name=member.name, task="vqa", decoder="matching"), asked, facts)
     spec = bare_spec(plan, member, first, facts)
     reader = ImageReader(spec, initial_encoder(plan.model, spec.shape, plan.seed))
-    captions = (text for sample in spread(train.samples) for text in sample.references)
-    reader.start_from(facts.text_vectors, first.spread(STATISTICS_IMAGES).stills().float(), captions)
+    reader.start_from(facts.text_vectors, first.spread(STATISTICS_IMAGES).stills().float())
     return reader
 
 

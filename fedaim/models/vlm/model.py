@@ -12,10 +12,9 @@ from torch.nn import functional as F
 
 from fedaim.data.samples import Sample
 from fedaim.errors import FedaimError
-from fedaim.features.batches import Groups, of_task
+from fedaim.features.batches import Batches, Groups, of_task
 from fedaim.features.frames import lengths_of
 from fedaim.features.joined import apart
-from fedaim.models.captioning.teaching import predictor_loss
 from fedaim.models.encoded import Encoded
 from fedaim.models.reader import AimNetReader
 from fedaim.models.seam import Explanation, LocalModel, Loss, Pass
@@ -34,7 +33,7 @@ from fedaim.models.vlm.writer import Writer
 from fedaim.models.vqa.answerer import QUESTIONS_PER_STEP
 from fedaim.settings.base import Task
 from fedaim.settings.member import Tuning
-from fedaim.storage.checkpoints import State
+from fedaim.storage.checkpoints import Arrays, State
 
 
 class VlmSpec(BaseModel):
@@ -139,14 +138,8 @@ class VlmModel(LocalModel):
         return F.cross_entropy(logits.float(), targets, reduction="none")
 
     def side_losses(self) -> Sequence[Loss]:
-        """The model has no use for the concept predictor, but teaches it for the sites that have."""
-        if self.bridge is None:
-            return ()
-        reader, answerer = self.bridge.reader, self.bridge.answerer
-        losses = [partial(self._on_aimnet, "vqa", answerer.loss)] if answerer else []
-        if reader.shared.predictor and self.tasks[0] == "captioning":
-            losses.append(partial(self._on_aimnet, "captioning", partial(predictor_loss, reader)))
-        return losses
+        answerer = self.bridge and self.bridge.answerer
+        return [partial(self._on_aimnet, "vqa", answerer.loss)] if answerer else []
 
     def _on_aimnet(self, task: Task, loss: Loss, features: Tensor, groups: Groups) -> Tensor:
         return on_task(task, loss, apart(features, self.language.token_shape)[0], groups)
@@ -168,11 +161,17 @@ class VlmModel(LocalModel):
         own = self.bridge.reader.statistics() if self.bridge else {}
         return {f"bridge.reader.{name}": tensor for name, tensor in own.items()}
 
-    def calibrate(self, validate: Callable[[], float]) -> dict[str, float]:
+    def map_teacher(self, train: Batches) -> Callable[[], Arrays] | None:
+        return self.bridge.reader.map_teacher(train) if self.bridge else None
+
+    def calibrate(self, train: Batches, validate: Callable[[], float]) -> float | None:
         """Picks the weight of the bridge's proposals, and notes what the bridge is worth: an export leaves it out."""
         if self.bridge is None:
-            return {}
-        weight, self._remembered = self.bridge.proposal_weight, {}
+            return None
+        weight, self._remembered, map_weight = self.bridge.proposal_weight, {}, None
+        if self.bridge.answerer and self.tasks[0] == "vqa":  # the concept map sways the proposals
+            weight.fill_(1)
+            map_weight = self.bridge.answerer.calibrate(train, validate)
 
         def score_with(value: float) -> float:
             weight.fill_(value)
@@ -183,7 +182,7 @@ class VlmModel(LocalModel):
         self.bridge_is_on.fill_(0)
         self.validated.copy_(torch.tensor([scores[chosen], score_with(chosen)]))
         self.bridge_is_on.fill_(1)
-        return {}
+        return map_weight
 
     def state(self) -> State:
         return State(self.weights(), {"language_model": self.spec.language_model_key})
@@ -231,7 +230,7 @@ class VlmModel(LocalModel):
     def explain(self, features: Tensor, predictions: Sequence[str]) -> list[Explanation]:
         if self.bridge is None:
             return super().explain(features, predictions)
-        return list(map(Explanation, self.bridge.reader.top_concepts(apart(features, self.language.token_shape)[0])))
+        return list(map(Explanation, self.bridge.reader.noticed(apart(features, self.language.token_shape)[0])))
 
     def export_plain(self, folder: Path) -> dict[str, Any]:
         beams = Beams(1) if self.tasks == ("vqa",) else self._caption_beams()

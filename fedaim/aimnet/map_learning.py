@@ -1,0 +1,81 @@
+"""How a federation learns the concept map: each site sends sums over its patients, and the server steps along them.
+
+A patient's term depends only on that patient and on the map, and has a length of at most 1 in each tensor. The sites'
+sums add up to that of the pooled data, so the federation learns the map that pooling would.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from fedaim.aimnet.concept_map import ConceptMap, columns_of
+from fedaim.federation.parts import CONCEPT_MAP
+from fedaim.storage.checkpoints import Arrays
+
+CLIP = 2.0  # of the summed lengths of a patient's errors
+STEP, MOMENTUM = 6.0, 0.85
+FAINTEST = 1e-5  # a gradient well below this length moves nothing
+CENTRE, USES, WEIGHT, EFFORT = (CONCEPT_MAP + name for name in ("centre", "uses", "weight", "effort"))
+
+
+@dataclass(frozen=True)
+class Examples:
+    """All the samples of some patients."""
+
+    images: Tensor  # (N, F), the whole-image vectors
+    questions: Tensor  # (N, F); NaN for a caption
+    words: Tensor  # (N, entries), sparse: how each sample's texts divide among the entries
+    patients: Tensor  # (N,), numbered from 0
+
+
+@torch.no_grad()
+def summed_terms(concept_map: ConceptMap, examples: Iterable[Examples], images: int) -> Arrays:
+    """For each tensor of the map, the sum of the patients' terms, over the number of images."""
+    sums = {CONCEPT_MAP + name: torch.zeros_like(tensor) for name, tensor in concept_map.named_parameters()}
+    columns, device = concept_map.columns, concept_map.weight.device
+    for some in examples:
+        words, patients = some.words.to(device).to_dense(), some.patients.to(device)
+        vectors, questions = some.images.to(device).float(), some.questions.to(device).float()
+        votes = 1 / patients.bincount()[patients]  # one for each patient
+        sums[CENTRE] += votes @ F.normalize(vectors, dim=1)
+        sums[USES] += votes @ words
+        if len(columns):
+            inputs, is_asked = vectors.new_empty(len(vectors), len(concept_map.weight)), ~questions[:, 0].isnan()
+            inputs[is_asked] = concept_map.inputs(vectors[is_asked], questions[is_asked])
+            inputs[~is_asked] = concept_map.inputs(vectors[~is_asked])
+            wanted = F.normalize(words[:, columns], p=1, dim=1)
+            errors = wanted - wanted.sum(1, keepdim=True) * concept_map(inputs).exp()
+            lengths = errors.new_zeros(len(errors)).index_add_(0, patients, errors.norm(dim=1))
+            sums[WEIGHT][:, : len(columns)] += inputs.T @ (errors / lengths.clamp(min=CLIP)[patients, None])
+    return {name: (tensor / images).cpu().numpy() for name, tensor in sums.items()}
+
+
+def map_step(weights: Arrays, mean: Arrays, moments: Arrays) -> Arrays:
+    """The map after a round whose terms have this mean. The first round sets only the centre and the columns.
+
+    The step is Nesterov's, sized by AdaGrad. There is no penalty: the few rounds keep the weights small.
+    """
+    patients = max(float(mean[USES].sum()), 1e-30)
+    moments["rounds"] = rounds = moments.get("rounds", np.zeros(1, np.float32)) + 1
+    # A running mean, so that a site that misses a round does not lose its words.
+    uses = weights[USES] + (np.clip(mean[USES] / patients, 0, 1) - weights[USES]) / rounds
+    centre = weights[CENTRE] if weights[USES].any() else np.clip(mean[CENTRE] / patients, -1, 1)
+    gradient = mean[WEIGHT]
+    effort = weights[EFFORT] + np.square(gradient).sum(0).max()
+    velocity = MOMENTUM * moments.get("velocity", 0.0) + gradient
+    weight = weights[WEIGHT] + STEP / (np.sqrt(effort) + FAINTEST) * (gradient + MOMENTUM * velocity)
+    before, after = (columns_of(torch.tensor(shares)).numpy() for shares in (weights[USES], uses))
+    moments["velocity"] = _rearranged(velocity, before, after)
+    return {CENTRE: centre, USES: uses, WEIGHT: _rearranged(weight, before, after), EFFORT: effort}
+
+
+def _rearranged(matrix: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """Each column moves to where its entry now is. A new entry's starts at zero."""
+    _, sources, places = np.intersect1d(before, after, return_indices=True)
+    moved = np.zeros_like(matrix)
+    moved[:, places] = matrix[:, sources]
+    return moved
