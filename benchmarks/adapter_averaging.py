@@ -6,12 +6,13 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.losses import mean_loss
 from fedaim.data.federation import load_datasets
 from fedaim.features.batches import Batches
 from fedaim.models.families import new_model, open_features, schedule_of
 from fedaim.settings.file import load_federation, parse_overrides
+from fedaim.training.curve import Curve
 from fedaim.training.trainer import Trainer
-from fedaim.training.validation import Validated, validation_loss
 
 WAYS = ("both factors", "A frozen", "the product")
 SHORT = ["rounds=4", "training.steps=3", "clients.*.train_limit=48", "clients.*.tuning.bridge=false"]
@@ -57,7 +58,7 @@ def main() -> None:
                 trainer.run_round(number)
             average(trainers, way)
         validation = Batches.of(dataset, "val", cache)
-        loss, score = validation_loss(model, validation), Validated.of(model, member.task, validation).score
+        loss, score = mean_loss(model, validation), Curve(model, member.task, validation, 1, 1).validate()
         print(f"{way:13} loss {loss:.3f}, CIDEr {score:.1f}", flush=True)
 
 

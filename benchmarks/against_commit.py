@@ -43,6 +43,12 @@ def compare(title: str, workers: list[Worker], turns: int, *case: object) -> tup
     return now, memory[1]
 
 
+def unpack(commit: str, folder: str) -> None:
+    archive = subprocess.Popen(["git", "-C", ROOT, "archive", commit, "fedaim"], stdout=subprocess.PIPE)
+    with archive, tarfile.open(fileobj=archive.stdout, mode="r|") as files:
+        files.extractall(folder, filter="data")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commit")
@@ -50,9 +56,7 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=31)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        archive = subprocess.Popen(["git", "-C", ROOT, "archive", options.commit, "fedaim"], stdout=subprocess.PIPE)
-        with tarfile.open(fileobj=archive.stdout, mode="r|") as files:
-            files.extractall(scratch, filter="data")
+        unpack(options.commit, scratch)
         workers = [Worker(code, AVX2 if options.avx2 else {}) for code in (Path(scratch), ROOT)]
         now, _ = compare("Scan (8, 768, 784)", workers, options.turns, "scan", False)
         limit = workers[1].ask("limit")

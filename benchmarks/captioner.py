@@ -110,7 +110,7 @@ def race(title: str, batches: Iterable[tuple[Tensor, Groups]], sides: dict[str, 
 
 def main(file: Path) -> None:
     transformers.logging.set_verbosity_error()
-    plan = load_federation(file, {"model.predictor": False})
+    plan = load_federation(file, {"model.concept_map": False})
     client, features = plan.clients[0].replace(decoder="transformer"), Features(plan.features)
     dataset = load_dataset(client)
     facts = features.prepare(dataset)

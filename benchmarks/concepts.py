@@ -1,4 +1,4 @@
-"""Precision and recall of trained models' 36 concepts. Usage: python -m benchmarks.concepts IMAGES CAPTIONS MODEL...
+"""Precision and recall of noticed concepts. Usage: python -m benchmarks.concepts IMAGES CAPTIONS MODEL...
 
 A concept is right if any of the image's reference captions uses it, in any form. Captions leave out much that
 an image shows, so precision is understated.
@@ -36,7 +36,7 @@ def main(images: str, captions: str, *folders: str) -> None:
         test = Batches.of(dataset, "test", cache)
         used = (model.concept_index.find_all(" ".join(sample.references)) for sample in test.samples)
         truths = [{model.spec.concepts[i] for i in indices} for indices in used]
-        found = [set(model.top_concepts(test.take([i])[0])[0]) for i in range(len(test))]
+        found = [set(model.noticed(test.take([i])[0])[0]) for i in range(len(test))]
         show("zero-shot" if model.spec.shape.zero_shot else "multiple-instance", found, truths)
     commonest = {word for word, _ in Counter(word for truth in truths for word in truth).most_common(REGIONS)}
     show("these captions' commonest concepts, for every image", [commonest] * len(truths), truths)

@@ -32,7 +32,6 @@ from fedaim.training.trainer import Trainer
 
 # The default model, with next to no training, so that what is left is the cost of federating.
 IDLE = {"meteor": False, "model.width": 192, "model.ffn": 192, "training.steps": 1, "training.batch_size": 1}
-IDLE |= {"model.predictor": False, "training.home_rounds": 0, "training.fall_back": False}
 STOCK_APP = """
 import time
 import numpy as np
@@ -73,7 +72,7 @@ def after_each_round(call: Callable[[], object]) -> Iterator[None]:
 
 def overhead(folder: Path, file: str) -> None:
     """Federated rounds take turns with the same steps in a plain loop, so both meet the same machine."""
-    overrides = {"rounds": 5, "training.validate_every": 99, "meteor": False, "model.predictor": False}
+    overrides = {"rounds": 5, "training.validate_every": 99, "meteor": False}
     federation = load_federation(Path(file), overrides)
     datasets, features = load_datasets(federation), Features(federation.features)
     sites = [Site(federation, m, datasets[m.name], features, RunFolder(folder / "plain")) for m in federation.clients]
@@ -119,7 +118,8 @@ def serve_echoes(folder: str, count: int) -> tuple[float, float, float]:
         numbers = hello if message.metadata.message_type == protocol.HELLO else {}
         return Message(RecordDict({"arrays": ArrayRecord(arrays), "numbers": MetricRecord(numbers)}), reply_to=message)
 
-    plan = Agreement(topology="hfl", rounds=6, clients=[{"name": f"s{i}", "task": "vqa"} for i in range(count)])
+    members = [{"name": f"s{i}", "task": "vqa"} for i in range(count)]
+    plan = Agreement(topology="hfl", rounds=6, privacy={"secure_aggregation": False}, clients=members)
     grid, stamps, before = LocalGrid({member.name: site for member in plan.clients}), [], resident_mb()
     with after_each_round(lambda: stamps.append(time.perf_counter())):
         grid.serve(build_server_app(plan, grid.nodes, Path(folder, "server")))

@@ -19,7 +19,6 @@ VARIANTS = {
     "alternating": ("standard", "W+W-H+H-T+T-", 6),
 }
 SMALL = {"model.width": WIDTH, "model.ffn": WIDTH, "features.frames": 4, "training.validate_every": 20}
-SMALL |= {"training.home_rounds": 0, "training.fall_back": False}
 
 
 def main() -> None:

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from benchmarks.losses import mean_loss
 from fedaim.data.dataset import load_dataset
 from fedaim.data.samples import Dataset
 from fedaim.features.batches import Batches
@@ -23,7 +24,6 @@ from fedaim.models.vlm.chat import CAPTION_PROMPT, conversation, prompt_for
 from fedaim.models.vlm.source import KIND
 from fedaim.settings.file import load_federation
 from fedaim.training.trainer import WARM_UP, Trainer
-from fedaim.training.validation import validation_loss
 
 EPOCHS = 3
 
@@ -107,11 +107,11 @@ def training(images: int, scratch: str) -> None:
     plan, member, dataset = site("vlm-captions.toml", images)
     trainer, extraction = ours(plan, member, dataset)
     model: Any = trainer.model
-    before, (theirs, peer) = validation_loss(model, trainer.batches), train_with_trl(trainer, member, dataset, scratch)
+    before, (theirs, peer) = mean_loss(model, trainer.batches), train_with_trl(trainer, member, dataset, scratch)
     started = time.perf_counter()
     for number in range(1, EPOCHS + 1):
         trainer.run_round(number)
-    own, after = time.perf_counter() - started, validation_loss(model, trainer.batches)
+    own, after = time.perf_counter() - started, mean_loss(model, trainer.batches)
     with FlopCounterMode(display=False) as counter:
         trainer.run_round(1)
     for weight, trained in zip(model.adapter.parameters(), theirs, strict=True):
@@ -120,7 +120,7 @@ def training(images: int, scratch: str) -> None:
     print(f"{images} images, {model.language.vlm.dtype}, {torch.get_num_threads()} threads")
     print(f"An epoch: TRL {peer / EPOCHS:.1f} s, fedaim {own / EPOCHS:.2f} s, {peer / own:.1f} x")
     print(f"Three from cold: TRL {peer:.1f} s, fedaim {extraction + own:.1f} s, {peer / (extraction + own):.1f} x")
-    peer_after = validation_loss(model, trainer.batches)
+    peer_after = mean_loss(model, trainer.batches)
     print(f"Loss on those captions: {before:.3f}, then TRL {peer_after:.3f}, fedaim {after:.3f}")
     print(f"fedaim's matrix products alone would take {share:.0%} of its time at this machine's best rate", flush=True)
 
