@@ -36,7 +36,7 @@ def opened(stored: Stored, limit: int = MAX_IMAGE_BYTES) -> Iterator[IO[bytes]]:
     except Image.DecompressionBombError:
         raise UnreadableImage(stored.label, f"has over {MAX_PIXELS // 10**6} million pixels") from None
     except UnidentifiedImageError:
-        reason = "is not a JPEG, PNG, WebP, BMP, GIF, TIFF, AVIF, HEIC or DICOM image, a volume or a video"
+        reason = "is not a JPEG, PNG, WebP, BMP, GIF, TIFF, AVIF, HEIC, PGM or DICOM image, a volume or a video"
         raise UnreadableImage(stored.label, reason) from None
     except Refused as error:
         raise UnreadableImage(stored.label, str(error)) from None

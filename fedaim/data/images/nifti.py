@@ -24,8 +24,9 @@ def is_nifti(head: bytes) -> bool:
 
 
 def is_header_alone(head: bytes) -> bool:
-    """The .hdr file of a pair."""
-    return len(head) >= HEAD_LENGTH and (_starts_with(head, 348) or _starts_with(head, 540)) and not is_nifti(head)
+    """The .hdr file of a pair. A DICOM file may start with anything, and some start like one."""
+    is_header = len(head) >= HEAD_LENGTH and (_starts_with(head, 348) or _starts_with(head, 540))
+    return is_header and not is_nifti(head) and head[128:132] != b"DICM"
 
 
 def _starts_with(head: bytes, number: int) -> bool:

@@ -40,13 +40,17 @@ class Raster:
         return pictures, [*remarks, VIEWED, *[MORE_BANDS] * (self.has_more_bands and not view.bands)]
 
 
+def is_mask(band: np.ndarray) -> bool:
+    return bool(band.any() and np.isin(band, (0, opaque(band))).all())
+
+
 def opaque(alpha: np.ndarray) -> float:
     return (
         np.iinfo(alpha.dtype).max if alpha.dtype.kind in "iu" and alpha.max() > 255 else 255 if alpha.max() > 1 else 1
     )
 
 
-def with_alpha_last(array: np.ndarray, fills: Sequence[float] = ()) -> Raster:
+def with_alpha_last(array: np.ndarray) -> Raster:
     """From (rows, columns[, 1 to 4 channels]), as PNG files and Pillow have them."""
     block = array.reshape(1, *array.shape[:2], -1)
-    return Raster(block, None, fills) if block.shape[-1] % 2 else Raster(block[..., :-1], block[..., -1], fills)
+    return Raster(block) if block.shape[-1] % 2 else Raster(block[..., :-1], block[..., -1])

@@ -17,13 +17,13 @@ from fedaim.data.images.decoding import (
     Wanted,
     turn_for,
 )
-from fedaim.data.images.rasters import with_alpha_last
+from fedaim.data.images.rasters import Raster, bands_to_show, is_mask, with_alpha_last
 from fedaim.data.images.upright import orientation_of, upright_rgb
 from fedaim.data.images.volumes import check_size
 from fedaim.data.limits import MAX_FRAMES, MAX_IMAGE_BYTES, MAX_PIXELS, MAX_SIDE
 
 # Told by content. Leaving out the rest keeps Pillow from starting Ghostscript on a renamed EPS file.
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF")
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "JPEG2000", "PPM")
 _ANIMATED = ("PNG", "WEBP", "GIF", "AVIF")
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx")
 _PNG_DEPTH = 24  # the place of that byte
@@ -47,12 +47,16 @@ def read(file: IO[bytes], head: bytes, wanted: Wanted) -> Frames:
     with turn_for(pixels):
         try:
             image.draft(None, (wanted.side, wanted.side))
-            if is_deep and not wanted.view.is_earlier and 2 * pixels * len(image.getbands()) <= MAX_IMAGE_BYTES:
+            fits = 2 * pixels * len(image.getbands()) <= MAX_IMAGE_BYTES
+            if fits and image.format == "JPEG2000" and image.mode in ("L", "I;16", "RGB", "RGBA"):
+                found = _jpeg_2000(file, wanted)
+            elif fits and is_deep and not wanted.view.is_earlier:
                 found = _deep_png(file, image, wanted)
             else:
                 found = frames_of(image, wanted)
             texts = image.info.values() if is_png else ()
-            if is_heic or any(isinstance(text, str | bytes) and len(text) > _PILLOWS_TEXT_LIMIT for text in texts):
+            is_new = is_heic or image.format in ("JPEG2000", "PPM")
+            if is_new or any(isinstance(text, str | bytes) and len(text) > _PILLOWS_TEXT_LIMIT for text in texts):
                 found.remarks.append(NEWLY_READABLE)
             if not (is_deep or image.format == "TIFF" or {VIEWED, SEVERAL_FRAMES} & {*found.remarks}):
                 found.remarks.append(ORDINARY)
@@ -80,6 +84,19 @@ def _deep_png(file: IO[bytes], image: Image.Image, wanted: Wanted) -> Frames:
     (picture,), remarks = with_alpha_last(imagecodecs.png_decode(file.read())).pictures(wanted.view)
     turn = orientation_of(image) if "exif" in image.info else 1
     return Frames([upright_rgb(picture, wanted.side, turn)], 1, remarks)
+
+
+def _jpeg_2000(file: IO[bytes], wanted: Wanted) -> Frames:
+    """Likewise. A fourth band is infrared, as in aerial surveys, unless it is a mask."""
+    import imagecodecs
+
+    file.seek(0)
+    block = np.atleast_3d(imagecodecs.jpeg2k_decode(file.read()))[None]
+    count, bands = block.shape[-1], bands_to_show(block.shape[-1], wanted.view)
+    alpha = block[..., 3] if count == 4 and 3 not in bands and is_mask(block[..., 3]) else None
+    raster = Raster(block[..., bands], alpha, has_more_bands=count > len(bands) + (alpha is not None))
+    (picture,), remarks = raster.pictures(wanted.view)
+    return Frames([upright_rgb(picture, wanted.side)], 1, remarks)
 
 
 def _animation(image: Image.Image, wanted: Wanted) -> Frames:

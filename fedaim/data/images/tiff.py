@@ -7,12 +7,13 @@ from typing import IO, Any
 import numpy as np
 
 from fedaim.data.images.decoding import FIRST_VOLUME, LARGE_PIXELS, SEVERAL_FRAMES, Frames, Refused, Wanted, turn_for
-from fedaim.data.images.rasters import Raster, bands_to_show, opaque
+from fedaim.data.images.rasters import Raster, bands_to_show, is_mask
 from fedaim.data.images.upright import upright_rgb
 from fedaim.data.limits import MAX_FRAMES, MAX_IMAGE_BYTES, MAX_PIXELS, MAX_SIDE, MAX_VOLUME_BYTES
 
 _MIN_IS_WHITE, _MIN_IS_BLACK, _RGB, _YCBCR = 0, 1, 2, 6
 _JPEG = 7  # tifffile gives its YCbCr as RGB
+_THUMBNAIL_OR_MASK = 0b101  # bits of NewSubfileType
 _MOST_BANDS_LAST = 16
 logging.getLogger("tifffile").disabled = True  # it reports each odd tag, and names no file
 
@@ -39,12 +40,12 @@ def read(file: IO[bytes], wanted: Wanted, even_if_plain: bool = False) -> Frames
         is_alpha = is_marked_alpha and not first.is_geotiff  # map makers mark infrared so
         no_data = first.tags.valueof("GDAL_NODATA")
         is_plain = first.dtype == np.uint8 and (count == colours or is_alpha) and no_data is None
-        if is_plain and len(pages) == 1 and not (wanted.view.bands or even_if_plain):
+        if is_plain and len(pages) == 1 and first is tiff.pages.first and not (wanted.view.bands or even_if_plain):
             return None
         _check_size(first)
         with turn_for(first.size):
-            if _has_bands_last(tiff.series[0]):
-                whole = tiff.series[0].asarray()
+            if _has_bands_last(series := _series(tiff)[0]):
+                whole = series.asarray()
                 pages, count, is_alpha = pages[:1], whole.shape[-1], False
                 bands = bands_to_show(count, wanted.view)
                 block, alpha = whole[None, ..., bands], None
@@ -56,8 +57,7 @@ def read(file: IO[bytes], wanted: Wanted, even_if_plain: bool = False) -> Frames
                 block, alpha = np.stack([*found.values()]) if len(found) > 1 else found.popitem()[1][None], None
                 if may_be_alpha:
                     block, alpha = block[..., :-1], block[..., -1]
-                    is_mask = alpha.any() and np.isin(alpha, (0, opaque(alpha))).all()
-                    alpha = alpha if is_alpha or is_mask else None
+                    alpha = alpha if is_alpha or is_mask(alpha) else None
             fills = [] if no_data is None else [float(no_data.replace(",", "."))]
             has_more = count > len(bands) + (alpha is not None)
             raster = Raster(block, alpha, fills, first.photometric == _MIN_IS_WHITE, has_more)
@@ -66,16 +66,23 @@ def read(file: IO[bytes], wanted: Wanted, even_if_plain: bool = False) -> Frames
             return Frames([upright_rgb(one, wanted.side, turn) for one in pictures], len(pages), remarks + more)
 
 
+def _series(tiff: Any) -> list[Any]:
+    """Some scanners and cameras write the thumbnail first."""
+    return sorted(tiff.series, key=lambda series: bool(series.keyframe.subfiletype & _THUMBNAIL_OR_MASK))
+
+
 def _pages(tiff: Any, wanted: Wanted) -> tuple[list[list[Any]], list[str]]:
     """For each frame, the pages that hold its bands. Thumbnails, masks and the levels of a pyramid are none."""
-    first, *others = tiff.series
+    first, *others = _series(tiff)
     alike = [one for one in others if (one.shape, one.dtype) == (first.shape, first.dtype) and len(one) == 1]
     pages = [page for series in (first, *alike) for page in series.pages]
     if len(pages) > MAX_FRAMES:
         raise Refused(f"has over {MAX_FRAMES:,} frames")
     if any(page is None for page in pages):
         raise Refused("is TIFF with pages that are missing, or in other files")
-    remarks = [SEVERAL_FRAMES] * any(one not in alike and not one.keyframe.subfiletype & 5 for one in others)
+    remarks = [SEVERAL_FRAMES] * any(
+        one not in alike and not one.keyframe.subfiletype & _THUMBNAIL_OR_MASK for one in others
+    )
     axes = first.axes[: first.ndim - first.keyframe.ndim] if len(first) > 1 else "I"
     grid = np.arange(len(pages)).reshape(first.shape[: len(axes)] if len(first) > 1 else -1)
     if "C" in axes or (wanted.view.bands and first.keyframe.samplesperpixel == 1):

@@ -16,7 +16,10 @@ Curve = Callable[[np.ndarray], np.ndarray]  # values > 0 for black to 1 for whit
 _STRIP_VALUES, _SAMPLE_VALUES = 2_000_000, 200_000
 # Of each pair: without this percentage at either end, a value so many spans beyond the rest is a stray.
 _STRAYS = ((0.5, 2), (5, 100))
-_USUAL_FILLS = (-32768, -9999, 65535)  # no-data that files often do not declare
+# Radar, and land under a few clouds, have a long tail. Where all but this percentage at either end would get less than
+# this share of the range, it gets all of it.
+_TAIL, _SQUEEZED = 2, 0.2
+_USUAL_FILLS = (-(2**31), -99999, -32768, -32767, -9999, -999, 32767, 65535)  # no-data that files often do not declare
 _HUGE = 1e30  # likewise, in floating point
 _CT_RANGE = (-1000.0, 1000.0)  # air to bone
 
@@ -94,7 +97,7 @@ def _is_ct(sample: np.ndarray) -> bool:
 
 
 def _robust_range(values: Measured, sample: np.ndarray) -> tuple[float, float]:
-    """Darkest to brightest, strays aside."""
+    """Darkest to brightest, strays and long tails aside."""
     if not sample.size:
         return 0, 1
     if sample[0] >= 0 and 0 < sample[-1] < 2**16 and not (sample % 257).any():
@@ -105,6 +108,9 @@ def _robust_range(values: Measured, sample: np.ndarray) -> tuple[float, float]:
         if high > low:
             least, most = max(least, low - reach * (high - low)), min(most, high + reach * (high - low))
     low, high = _ends(values, least, most)
+    start, stop = np.percentile(sample, [_TAIL, 100 - _TAIL])
+    if 0 < stop - start < _SQUEEZED * (high - low):
+        return start, stop
     return (low, high) if high > low or high <= 0 else (0, white_for(high))
 
 
