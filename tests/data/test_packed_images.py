@@ -1,6 +1,5 @@
 """Images in archives and Parquet files."""
 
-import contextlib
 import gzip
 import json
 import pickle
@@ -89,8 +88,12 @@ def test_damage_anywhere_gives_samples_or_our_own_error(tmp_path, name, places, 
     for place in places:
         content[place % len(content)] ^= 0xFF
     (tmp_path / name).write_bytes(content if places else content[: length % len(content)])
-    with contextlib.suppress(FedaimError):
-        assert all_samples(load_site(tmp_path, "vqa" if name == "a.parquet" else "captioning", images=name))
+    try:
+        dataset = load_site(tmp_path, "vqa" if name == "a.parquet" else "captioning", images=name)
+    except FedaimError as error:
+        assert str(error).startswith(str(tmp_path / name))
+    else:
+        assert sorted(number_of(dataset, sample) for sample in all_samples(dataset)) == [0, 1, 2]
 
 
 def test_a_tar_file_that_is_cut_between_two_members_is_not_taken_for_whole(tmp_path):

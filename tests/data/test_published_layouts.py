@@ -16,6 +16,7 @@ from fedaim import FedaimError
 from fedaim.data.annotations.name_lists import read_name_lists
 from fedaim.data.annotations.readers import Reader
 from fedaim.data.dataset import load_dataset
+from fedaim.data.images.loading import UnreadableImage, load_image
 from fedaim.settings.file import load_federation
 from tests.data.sites import all_samples, load_site, number_of, png, write_files, write_scan
 
@@ -239,12 +240,28 @@ def test_lists_of_names_in_any_form(tmp_path, lists, separator, newline):
     assert read(json.dumps(lists["test"])) == read(newline.join(lists["test"])) == {"": lists["test"]}
 
 
-@given(st.binary(max_size=60), st.text("A/+= \n%é", max_size=4))
-def test_any_base64_gives_its_bytes_or_an_image_that_is_skipped(tmp_path, content, damage):
-    record = {"image": f"data:image/png;base64,{base64.b64encode(content).decode()}{damage}", "caption": "A photo"}
+def embedded(folder, text):
+    record = {"image": f"data:image/png;base64,{text}", "caption": "A photo"}
     reader = Reader("captioning")
-    (sample,) = reader.read([write_files(tmp_path, {"a": json.dumps([record])}) / "a"])
-    assert damage or reader.packed.places[sample.image].open(99).read() == content
+    (sample,) = reader.read([write_files(folder, {"a": json.dumps([record])}) / "a"])
+    return reader.packed.places[sample.image]
+
+
+@given(st.binary(max_size=60), st.integers(0, 80), st.text(" \r\n", max_size=2))
+def test_any_base64_gives_its_bytes_however_it_is_wrapped(tmp_path, content, place, space):
+    text = base64.b64encode(content).decode()
+    assert embedded(tmp_path, text[:place] + space + text[place:]).open(99).read() == content
+
+
+@given(st.integers(0, 255), st.integers(0, 110), st.text("= \n%é", min_size=1, max_size=4), st.booleans())
+def test_damaged_base64_gives_the_same_picture_or_one_that_is_skipped(tmp_path, number, place, damage, is_cut):
+    text = base64.b64encode(png(number)).decode()
+    try:
+        picture = load_image(embedded(tmp_path, text[:place] + damage + ("" if is_cut else text[place:])))
+    except UnreadableImage as error:
+        assert error.reason.startswith(("is empty", "is not a JPEG", "cannot be read"))
+    else:
+        assert picture.getcolors() == [(16, (number, 0, 0))]
 
 
 @pytest.mark.parametrize(

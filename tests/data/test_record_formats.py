@@ -1,6 +1,5 @@
 """Chats, exports, nested and keyed JSON, and tables without a header: each shape gives the same samples."""
 
-import contextlib
 import gzip
 import json
 
@@ -254,5 +253,9 @@ def test_any_part_of_any_shape_replaced_gives_samples_or_our_own_error(tmp_path,
     holder, key = places(document)[where % len(places(document))]
     holder[key] = replacement
     for task in ("captioning", "vqa"):
-        with contextlib.suppress(FedaimError):
-            assert all(isinstance(text, str) for row in read(tmp_path / "t", document, task) for text in row)
+        try:
+            rows = read(tmp_path / "t", document, task)
+        except FedaimError as error:
+            assert str(error).startswith(str(tmp_path / "t"))
+        else:
+            assert rows and all(isinstance(text, str) for row in rows for text in row)

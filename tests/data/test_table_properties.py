@@ -1,4 +1,3 @@
-import contextlib
 import csv
 import io
 import json
@@ -72,6 +71,9 @@ documents = st.recursive(
 def test_any_content_gives_samples_or_our_own_error(tmp_path, content):
     (tmp_path / "t").write_bytes(content.encode())
     for task in ("captioning", "vqa"):
-        with contextlib.suppress(FedaimError):
+        try:
             samples = Reader(task).read([tmp_path / "t"])
-            assert all(isinstance(text, str) and text for sample in samples for text in sample.references)
+        except FedaimError as error:
+            assert str(error).startswith(str(tmp_path / "t"))
+        else:
+            assert samples and all(isinstance(text, str) and text for sample in samples for text in sample.references)
