@@ -72,8 +72,8 @@ def check(
     say(
         f"Roughly {_duration(forecast['extraction_seconds'])} to extract features for "
         f"{forecast['images_to_extract']:,} images ({decimal(forecast['cache_bytes'])} of cache), "
-        f"{_duration(forecast['training_seconds'])} of training, {_duration(forecast['other_seconds'])} to start and to "
-        f"score, and {decimal(forecast['run_bytes'])} for the run."
+        f"{_duration(forecast['training_seconds'])} of training, {_duration(forecast['other_seconds'])} to start and "
+        f"to score, and {decimal(forecast['run_bytes'])} for the run."
     )
 
 

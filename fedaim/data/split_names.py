@@ -5,7 +5,7 @@ from functools import lru_cache
 from itertools import pairwise
 from pathlib import PurePath
 
-from fedaim.data.annotations.columns import fold
+from fedaim.data.annotations.headers import fold
 
 FIRST_RELEASE_NAMES = {
     **dict.fromkeys(("train", "training", "restval"), "train"),

@@ -36,6 +36,7 @@ class Columns(Settings):
     answer_type: Annotated[Header, Earlier(None)] = None
     choices: Annotated[Header, Earlier(None)] = None  # a list, in which the answer is a position or a letter
     key: Annotated[Header, Earlier(None)] = None  # that several tables share
+    folder: Annotated[Header, Earlier(None)] = None  # in which the row's image lies
     keep: Annotated[Header, Earlier(None)] = None  # false where a row is to be left out
     context: Annotated[Header, Earlier(None)] = None  # the rest of the question
     history: Annotated[Header, Earlier(None)] = None  # pairs of earlier questions and answers

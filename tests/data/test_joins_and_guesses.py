@@ -100,6 +100,34 @@ def test_three_tables_join_in_any_order_and_format(tmp_path, views, rng, a, b, c
             "captioning",
             [("v_x#t=0,1.5", "first"), ("v_x#t=1,9", "second")],
         ),
+        (
+            {"a.json": {"database": {"v": {"annotations": [{"segment": [2, 3], "id": 0, "sentence": "text"}]}}}},
+            "captioning",
+            [("v#t=2,3", "text")],
+        ),
+        ({"a.csv": "video,start,duration,caption\na.mp4,2,1.5,text"}, "captioning", [("a.mp4#t=2,3.5", "text")]),
+        ({"a.csv": "video,clip_start,clip_end,caption\na.mp4,2,3,text"}, "captioning", [("a.mp4#t=2,3", "text")]),
+        ({"r.csv": "study,findings\ns50,text", "i.csv": "study_id,dicom_id\n50,a"}, "captioning", [("a", "text")]),
+        (  # a spreadsheet has dropped the zeros
+            {"r.csv": "Accession No.,report\n007,text", "i.csv": "accession,file\n7,a.png"},
+            "captioning",
+            [("a.png", "text")],
+        ),
+        (
+            {"r.csv": "uid,report\n07,x\n7,y", "i.csv": "uid,file\n7,a.png"},
+            "captioning",
+            [("a.png", "y")],
+        ),
+        (
+            {"r.csv": "uid,report\n1,x\n2,y", "train.csv": "uid,file\n1,a.png", "test.csv": "uid,file\n2,b.png"},
+            "captioning",
+            [("a.png", "x", "train"), ("b.png", "y", "test")],
+        ),
+        (
+            {"r.csv": "Identifier,dc:description\nA1,text", "i.csv": "Identifier,File\nA1,a.jp2"},
+            "captioning",
+            [("a.jp2", "text")],
+        ),
         ({"a.csv": "image,caption,start,end\na.png,text,3,9"}, "captioning", [("a.png", "text")]),
         ({"a.csv": "image,caption,label\na.png,x,0\nb.png,y,1"}, "captioning", [("a.png", "x"), ("b.png", "y")]),
         (
@@ -141,6 +169,30 @@ def test_what_is_plain_is_read(tmp_path, files, task, expected):
             [("a.png | b.png", "x", "y")],
         ),
         ({"a.csv": "image,caption,label\na.png,x,0\na.png,y,1"}, 'keep = "label"', {"keep": "label"}, [("a.png", "y")]),
+        (
+            {"r.csv": "patient,report\n1,x", "i.csv": "patient,study,file\n1,8,a.png\n1,9,b.png"},
+            'key = "patient"',
+            {"key": "patient"},
+            [("a.png | b.png", "x")],
+        ),
+        (
+            {"r.csv": "patient,date,report\n1,2020,x\n1,2021,y", "i.csv": "patient,file\n1,a.png"},
+            'key = "patient"',
+            {"key": "patient"},
+            [("a.png", "x", "y")],
+        ),
+        (
+            {"r.csv": "uid,box,report\nA,1,x", "i.csv": "uid,box,file\nB,1,a.png"},
+            "no row of i.csv has the 'uid' of any of its rows.* key =",
+            {"key": "box"},
+            [("a.png", "x")],
+        ),
+        (
+            {"a.csv": "file,TC In,TC Out,description\na.mov,00:00:01:00,00:00:02:12,x"},
+            'start = ""',
+            {"start": ""},
+            [("a.mov", "x")],
+        ),
         ({"a.csv": "video,caption,start,end\na.mp4,x,9,3"}, 'start = ""', {"start": ""}, [("a.mp4", "x")]),
     ],
 )
@@ -185,6 +237,22 @@ def test_a_report_inside_each_folder_and_a_patients_studies_stay_together(tmp_pa
         (f"text {number_of(dataset, s)}",) for s in all_samples(dataset)
     ]
     assert sum(len({image.partition("/")[0] for image in dataset.images(split)}) for split in dataset.splits) == 10
+
+
+def test_a_tree_of_reports_is_joined_with_a_table_of_images_and_splits(tmp_path):
+    splits = {1: "test", 2: "validate", 3: "train"}
+    files = {f"images/p10/p10{n}/s50{n}/{view}{n}.png": png(n) for n in splits for view in "ab"}
+    files |= {f"reports/p10/p10{n}/s50{n}.txt": f" FINDINGS:\n text {n}" for n in splits}
+    rows = "".join(f"\n{view}{n},50{n},10{n},{split}" for n, split in splits.items() for view in "ab")
+    write_files(tmp_path, files | {"split.csv": f"dicom_id,study_id,subject_id,split{rows}"})
+    dataset = load_site(tmp_path, annotations=["reports", "split.csv"])
+    found = [(number_of(dataset, s), dataset.lengths[s.image], *s.references) for s in all_samples(dataset)]
+    assert found == [(n, 2, f"FINDINGS: text {n}") for n in (3, 2, 1)]
+
+
+def test_a_title_that_is_passed_over_is_named(tmp_path):
+    found, reader = read(tmp_path, {"a.csv": "file,Title,Description\na.png,x,y"})
+    assert found == [("a.png", "y")] and "passed over 'Title'" in next(iter(reader.findings.notes))
 
 
 def test_rows_with_an_empty_report_are_counted_and_stop_a_run_only_if_they_are_most(tmp_path):

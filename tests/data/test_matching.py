@@ -1,13 +1,15 @@
 """Which image a written name means."""
 
+import json
 import os
 
 import pytest
 
 from fedaim import FedaimError
+from fedaim.data.annotations.readers import Reader
 from fedaim.data.images.folder import ImageFolder
 from fedaim.settings.file import load_federation
-from tests.data.sites import all_samples, load_site, png, write_files
+from tests.data.sites import all_samples, load_site, number_of, png, write_files
 
 
 def located(tmp_path, files, *written, folder="images"):
@@ -102,6 +104,7 @@ def test_a_file_name_that_is_not_utf8_gets_one_line(cli, tmp_path, finished_run)
         (["cat_3.jpg", "dog_4.jpg"], "3", "cat_3.jpg"),
         (["img_1.png", "img_2.png", "logo_3.png"], "3", None),
         (["patient12_view3.png", "patient13_view1.png"], "3", None),
+        (["patient12_1.png", "patient12_3.png", "patient13_2.png"], "3", None),
         (["cf752837aeda50b3.png"], "3", None),
         (["7.png", "8.png"], "007", None),
         (["aBc.png", "abc.png", "xYz.png"], "xyz.png", None),
@@ -132,3 +135,115 @@ def test_a_file_that_its_split_lacks_is_not_taken_from_another(tmp_path):
     dataset = load_site(tmp_path, train="train.csv", test="test.csv")
     assert dataset.images("test") == [f"test/{n}.png" for n in range(3)]
     assert [skip.item for skip in dataset.skipped] == ["test/3.png"]
+
+
+def table(header, row, numbers=(1, 2, 3)):
+    return header + "".join("\n" + row.format(n=n) for n in numbers)
+
+
+FIVE = range(1, 6)
+IDS, FLAT = table("image_id,caption", "{n},{n}", FIVE), {f"{n}.png": n for n in FIVE}
+FROM_0 = [{"id": n - 1, "file_name": f"{n}.png"} for n in (1, 2, 3)]
+
+
+@pytest.mark.parametrize(
+    ("images", "tables", "kept"),
+    [
+        pytest.param({f"batch{1 + n % 2}/img_{n}.png": n for n in FIVE[1:]}, [IDS], [2, 3, 4, 5], id="batches"),
+        pytest.param(
+            {f"{at}2014/COCO_{at}2014_{n:012}.png": n for n, at in ((1, "train"), (2, "train"), (2014, "val"))},
+            [table("image_id,caption", "{n},{n}", (1, 2, 2014))],
+            [1, 2, 2014],
+            id="the image 2014",
+        ),
+        pytest.param(
+            {f"{n}/{k}.png": n for n in (1, 2, 4, 5) for k in range(1, 3 + (n == 5))},
+            [IDS],
+            [1, 2, 4, 5],
+            id="a lost clip and another's third frame",
+        ),
+        pytest.param(
+            {
+                f"{n}/{k}.png": n
+                for n, frames in ((1, (6, 7)), (2, (8, 9)), (4, (10, 11)), (5, (3, 12)))
+                for k in frames
+            },
+            [IDS],
+            [1, 2, 4, 5],
+            id="frames that are numbered through",
+        ),
+        pytest.param(
+            {f"{n}.png": n for n in FIVE[:4]} | {f"masks/{n}.png": 99 for n in FIVE},
+            [table("image,caption", "{n}.png,{n}", FIVE)],
+            [1, 2, 3, 4],
+            id="a lost image and its mask",
+        ),
+        pytest.param(
+            FLAT | {"image.png": 7},
+            [table("image,caption", "{n},{n}") + table("", "https://example.org/image.png?id={n},{n}", (7, 8))],
+            [1, 2, 3],
+            id="addresses that differ in an id",
+        ),
+        pytest.param(
+            {"a/1.png": 1, "a/2.png": 2, "b/1.png": 3},
+            ["folder,file,caption\na,1.png,1\na,2.png,2\nb,1.png,3\nb,2.png,4"],
+            [1, 2, 3],
+            id="a column of folders",
+        ),
+        pytest.param(
+            FLAT,
+            [{"images": FROM_0, "annotations": [{"image_id": n - 1, "caption": str(n)} for n in (1, 2, 3, 5)]}],
+            [1, 2, 3],
+            id="an id that the list lacks",
+        ),
+        pytest.param(
+            FLAT,
+            [FROM_0, [{"image_id": n - 1, "caption": str(n)} for n in (1, 2, 3, 5)]],
+            [1, 2, 3],
+            id="an id that the other table lacks",
+        ),
+        pytest.param(
+            FLAT,
+            [
+                {
+                    "images": [{"uid": n, "file_name": f"{n}.png"} for n in FIVE],
+                    "annotations": [{"uid": n, "caption": str(n)} for n in FIVE],
+                }
+            ],
+            [1, 2, 3, 4, 5],
+            id="a list of images without ids",
+        ),
+    ],
+)
+def test_a_text_is_on_its_own_image_or_is_counted(tmp_path, images, tables, kept):
+    files = {f"table{n}": one if isinstance(one, str) else json.dumps(one) for n, one in enumerate(tables)}
+    write_files(tmp_path, files | {f"images/{name}": png(n) for name, n in images.items()})
+    dataset = load_site(tmp_path, annotations=list(files))
+    found = sorted((number_of(dataset, sample), *sample.references) for sample in all_samples(dataset))
+    assert found == [(n, str(n)) for n in kept]
+    assert bool(dataset.skipped) == (kept[-1] != 2014 and len(kept) < 5)
+
+
+def test_a_number_is_not_another_splits_frame(tmp_path):
+    clips = {"train": (1, 2, 3), "test": (4, 5)}
+    frames = {f"images/{at}/{n}/{k}.png": png(n) for at in clips for n in clips[at] for k in range(1, 3 + (n == 1))}
+    write_files(tmp_path, frames | {f"{at}.csv": table("video,caption", "{n},{n}", clips[at]) for at in clips})
+    dataset = load_site(tmp_path, train="train.csv", test="test.csv")
+    assert sorted((s.image[-1], *s.references) for s in all_samples(dataset)) == [(str(n), str(n)) for n in FIVE]
+
+
+def test_a_match_by_number_is_shown(tmp_path):
+    write_files(tmp_path, {"a.csv": IDS} | {f"images/scan_{n}.png": png(n) for n in FIVE})
+    assert "so 1 is scan_1.png" in load_site(tmp_path, annotations="a.csv").notes[0]
+
+
+def test_one_id_for_two_images_is_refused(tmp_path):
+    images = [*FROM_0, {"id": 2, "file_name": "4.png"}]
+    document = {"images": images, "questions": [{"image_id": 2, "question": "Q?", "answer": "no"}]}
+    with pytest.raises(FedaimError, match="image 4: has the id 2, and so has another image"):
+        Reader("vqa").read([write_files(tmp_path, {"a.json": json.dumps(document)}) / "a.json"])
+
+
+def test_a_master_gives_way_to_its_copy_unless_it_is_named(tmp_path):
+    found = located(tmp_path, ["a.jp2", "a.jpg", "b.jp2"], ["a", "a.jp2", "b"])
+    assert found == {"a": "a.jpg", "a.jp2": "a.jp2", "b": "b.jp2"}

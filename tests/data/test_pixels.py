@@ -2,14 +2,16 @@
 
 import gzip
 import io
+import re
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from imagecodecs import png_encode
+from imagecodecs import jpeg2k_encode, png_encode
 from PIL import Image, ImageOps
 
 from fedaim import FedaimError
@@ -17,7 +19,7 @@ from fedaim.data.containers.archives import archive_files
 from fedaim.data.images.loading import UnreadableImage
 from fedaim.data.images.pictures import as_source, frames_in
 from fedaim.settings.view import View
-from tests.data.sites import load_site, png, write_files, write_scan
+from tests.data.sites import all_samples, load_site, png, write_files, write_scan
 from tests.data.volumes import write_video
 
 nibabel, sitk = pytest.importorskip("nibabel"), pytest.importorskip("SimpleITK")
@@ -43,6 +45,17 @@ def tiff(path, values, fill=None, tags=(), **options):
 
 def png_file(path, values, fill):
     return png_encode(values) if values.dtype in ("uint8", "uint16") and fill is None else None
+
+
+def jpeg_2000(path, values, fill):
+    return jpeg2k_encode(values, reversible=True) if values.dtype in ("uint8", "uint16") and fill is None else None
+
+
+def pgm(path, values, fill):
+    if values.dtype not in ("uint8", "uint16") or fill is not None:
+        return None
+    header = f"P5 {SHAPE[1]} {SHAPE[0]} {np.iinfo(values.dtype).max}\n"
+    return header.encode() + values.astype(values.dtype.newbyteorder(">")).tobytes()
 
 
 def dicom(path, values, fill, photometric="MONOCHROME2"):
@@ -101,6 +114,8 @@ CONTAINERS = {
     ),
     "TIFF whose minimum is white": as_negative(lambda *a: tiff(*a, photometric="miniswhite")),
     "PNG": png_file,
+    "JPEG 2000": jpeg_2000,
+    "PGM": is_grey(pgm),
     "DICOM": dicom,
     "MONOCHROME1": as_negative(lambda *a: dicom(*a, "MONOCHROME1")),
     **{suffix: volume(suffix) for suffix in (".nii.gz", ".hdr", ".mhd", ".nhdr")},
@@ -158,11 +173,32 @@ def test_every_band_order_decodes_alike(tmp_path, drawn, order):
         )
 
 
-@pytest.mark.parametrize("stray", [1e6, -9999, 65535, np.inf, -3e38])
+@pytest.mark.parametrize("stray", [1e6, -32767, -9999, 65535, np.inf, -3e38])
 def test_stray_values_and_no_data_that_is_not_declared_do_not_set_the_scale(tmp_path, stray):
     values = np.tile(np.arange(256, dtype=np.float32), (10, 1))
     values[0, : 10 if stray == 1e6 else None] = stray
     assert (seen(tiff(tmp_path / "a", values))[0, 1:, :, 0] == np.arange(256)).all()
+
+
+def test_a_long_tail_does_not_leave_the_rest_dark(tmp_path):
+    rng = np.random.default_rng(0)
+    radar = rng.exponential(1, (100, 100)) * rng.lognormal(-3, 1, (100, 100))
+    land = rng.normal(900, 250, (100, 100))
+    radar[0], land[0] = 300 * radar[0], 9000  # a town, and a cloud
+    for values in (radar, land):
+        assert np.percentile(seen(tiff(tmp_path / "a", values.astype(np.float32))), 90) > 64
+
+
+def test_a_thumbnail_that_comes_first_is_not_the_picture(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        file.write(np.full((4, 4), 9, np.uint8), subfiletype=1, metadata=None)
+        file.write(np.full(SHAPE, 200, np.uint8), metadata=None)
+    assert np.array_equal(seen(tmp_path / "a.tif"), np.full((1, *SHAPE, 3), 200))
+
+
+def test_the_fourth_band_of_jpeg_2000_is_not_transparency():
+    scene = jpeg2k_encode(np.full((*SHAPE, 4), (200, 40, 30, 20), np.uint8), reversible=True)
+    assert [seen(scene, bands=bands)[0, 0, 0].tolist() for bands in (None, [4, 1, 2])] == [[200, 40, 30], [20, 200, 40]]
 
 
 def test_the_users_window_comes_before_the_files_and_leaves_pictures_alone(tmp_path):
@@ -223,9 +259,30 @@ def test_a_damaged_tiff_gives_a_picture_or_our_own_error(compression, changes, c
     for place, byte in changes:
         content[place % len(content)] = byte
     try:
-        assert seen(content[: len(content) - cut]).ndim == 4 and (changes or not cut)
-    except UnreadableImage:
-        assert changes or cut
+        found = seen(content[: len(content) - cut])
+    except UnreadableImage as error:
+        assert (changes or cut) and re.match("is |has |cannot be read", error.reason)
+    else:
+        assert changes or (not cut and np.abs(found[0, ..., 0].ravel() - np.linspace(0, 255, 120)).max() <= 1)
+        assert found.ndim == 4 and found.shape[-1] == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "length"),
+    {
+        "0.dcm": 1,  # its preamble starts as a NIfTI header does
+        "anatomical.nii": 25,
+        "example4d.nii.gz": 24,
+        "example_nifti2.nii.gz": 12,
+        "functional.nii": 3,
+        "reoriented_anat_moved.nii": 22,
+        "resampled_anat_moved.nii": 3,
+        "standard.nii.gz": 5,
+    }.items(),
+)
+def test_nibabels_samples_are_read(name, length):
+    source = as_source(Path(nibabel.__file__).parent / "tests/data" / name)
+    assert frames_in(source, 3).length == length and "blank" not in source.remarks
 
 
 def test_a_volume_that_unpacks_too_far_is_refused_from_its_header():
@@ -258,6 +315,23 @@ def test_a_studys_views_are_one_sample_whatever_their_sizes_and_names(tmp_path):
         pixels = np.full((side, side), 100 * number, np.uint8)
         write_scan(tmp_path / f"study/{name}.dcm", pixels, SeriesInstanceUID=f"1.{number}", SeriesNumber=number)
     assert [frame.getpixel((0, 0))[0] for frame in frames_in(as_source(tmp_path / "study"), 9).pictures] == [100, 200]
+
+
+def test_a_folder_of_series_is_one_study(tmp_path):
+    for n in (1, 2, 3):
+        write_files(tmp_path, {f"images/s{n}/report.txt": f"text {n}"})
+        for series in (2, 10):
+            write_scan(tmp_path / f"images/s{n}/se{series}/IM1", np.full((4, 4), 20 * n + series, np.uint8))
+    (tmp_path / "a.csv").write_text("path,report\n" + "".join(f"s{n},text {n}\n" for n in (1, 2, 3)))
+    for dataset in (load_site(tmp_path), load_site(tmp_path, annotations="a.csv")):
+        assert not dataset.skipped and not dataset.unnamed
+        assert {
+            s.references: [f.getpixel((0, 0))[0] for f in dataset.open_frames(s.image, 9)] for s in all_samples(dataset)
+        } == {(f"text {n}",): [20 * n + 2, 20 * n + 10] for n in (1, 2, 3)}
+    assert seen(tmp_path / "images/s1")[:, 0, 0, 0].tolist() == [22, 30]
+    (tmp_path / "images/s1/se2/IM2").symlink_to(write_scan(tmp_path / "outside", np.zeros((4, 4), np.uint8)))
+    with pytest.raises(FedaimError, match="'s1' is a link that leads out"):
+        load_site(tmp_path, annotations="a.csv")
 
 
 @pytest.mark.parametrize("suffix", ["mp4", "avi", "mkv", "ts"])

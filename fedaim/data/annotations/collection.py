@@ -24,6 +24,7 @@ from fedaim.data.images.files import (
     without_suffix,
 )
 from fedaim.data.images.packed import PackedImages, is_shard
+from fedaim.data.images.several import by_folder
 from fedaim.data.skips import NO_TEXT
 from fedaim.data.split_names import split_in_folders, split_in_path, split_named
 from fedaim.errors import FedaimError
@@ -33,6 +34,7 @@ SIDECAR_SUFFIXES = (".txt", ".caption", ".captions", ".json")
 _TABLE = re.compile(r"\.(json|jsonl|ndjson|csv|tsv|txt|token|parquet|xlsx|xml)(\.(gz|bz2|xz))?$")
 _ABOUT_THE_DATA = re.compile(r"(readme|licen[cs]e|dataset_infos?|dataset_dict|state)\b")
 _REPORT_NAMES = ("report", "findings", "caption")
+_STUDY_NAME = re.compile(r"(s|study)[ _-]?\d+", re.IGNORECASE)
 _PATIENT_FOLDER = re.compile(r"(p|patient|sub|subject)[ _-]?\d+", re.IGNORECASE)
 
 
@@ -43,7 +45,7 @@ def reports_of_folders(files: Iterable[str], images: Iterable[str]) -> dict[str,
         if name.lower().endswith(SIDECAR_SUFFIXES):
             texts[name.rpartition(".")[0].lower()].append(name)
     found = {}
-    for folder in dict.fromkeys(image.rpartition("/")[0] for image in images if "/" in image):
+    for folder in by_folder(images):
         own = folder.rpartition("/")[2]
         stems = (folder, *(f"{folder}/{name}" for name in (own, *_REPORT_NAMES)))
         if not split_named(own) and (names := next(filter(None, (texts.get(s.lower()) for s in stems)), None)):
@@ -84,6 +86,8 @@ class Collection:
             yield from self._sidecar_rows(sidecars, self._images)
         elif studies := reports_of_folders(self._files, self._images):
             folders = dict.fromkeys(image.rpartition("/")[0] or image for image in self._images)
+            above = {folder: folder.rpartition("/")[0] for folder in folders if folder not in studies}
+            folders = dict.fromkeys(above[at] if above.get(at) in studies else at for at in folders)
             yield from self._sidecar_rows(studies, list(folders), are_studies=True)
         elif self._holds_only_texts():
             yield from self._text_rows()
@@ -186,6 +190,13 @@ class Collection:
         )
         return str(above)
 
+    def _study(self, path: str) -> dict[str, Any]:
+        """What the path of a report, such as p10001/s50001, gives to join it with a table of images."""
+        if not _STUDY_NAME.fullmatch(own := path.rpartition("/")[2]):
+            return {}
+        patient = self._patient(path)
+        return {"key": own, "headers": {"key": "study"}} | ({"group": patient} if patient else {})
+
     def _holds_only_texts(self) -> bool:
         """As a folder `captions` does, beside a folder `images`."""
         if any(name.lower().endswith(".xml") for name in self._files) and not any(map(is_shard, self._files)):
@@ -203,6 +214,8 @@ class Collection:
         captions = self._captions({name: text for name, text in texts.items() if not name.lower().endswith(".xml")})
         for name in (name for name in self._files if name not in images):
             about = {"image": name.rpartition(".")[0], "named_split": self._folder_split(name), "if_empty": NO_TEXT}
+            if not self._schema.as_earlier:
+                about |= self._study(name.rpartition(".")[0])
             if name not in texts:
                 yield name, {"left_out": "is not a text about an image", "is_file": True}
             elif name not in captions:

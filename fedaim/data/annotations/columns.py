@@ -12,6 +12,7 @@ from typing import Any
 from fedaim.data.annotations.cells import BadCell, as_texts
 from fedaim.data.annotations.headers import (
     KEY_HEADER,
+    OTHER_TEXT_HEADER,
     PREDICTION_HEADERS,
     RARER_HEADERS,
     RIGHT_CHOICE_HEADERS,
@@ -41,7 +42,9 @@ Row = tuple[str, dict[str, Any]]
 REPEATABLE = ("caption", "answer")
 _TEXTS = ("caption", "question", "answer", "context")
 _CHOICES = ("choices", "maybe_choices")
-_ABOUT_A_ROW = "maybe_split is_train is_val is_test group rejected keep label key start end span".split()
+_ABOUT_A_ROW = (
+    "maybe_split is_train is_val is_test group rejected keep label key folder start end duration span".split()
+)
 _ABOUT_A_QUESTION = ("context", "history", *_CHOICES)
 TASK_FIELDS: dict[Task, tuple[str, ...]] = {
     "captioning": ("image", "image_id", "caption", "split", *_ABOUT_A_ROW),
@@ -60,9 +63,9 @@ TASK_FIELDS: dict[Task, tuple[str, ...]] = {
 # Where the user has named a field, or said that there is none, these are not looked for.
 _GUESSES_AT = {
     **dict.fromkeys(("maybe_split", "is_train", "is_val", "is_test"), "split"),
-    **{"maybe_choices": "choices", "label": "keep", "span": "start"},
+    **{"maybe_choices": "choices", "label": "keep", "span": "start", "duration": "end"},
 }
-_SHOWN_TOO = ("group", "maybe_split", "label", "key")  # among the columns that break a score down
+_SHOWN_TOO = ("group", "maybe_split", "label", "key", "folder", "duration")  # among the columns that break a score down
 _MOST_LISTED = 20  # items in such a column's cell
 TEXT_FIELD: dict[Task, str] = {"captioning": "caption", "vqa": "answer"}
 
@@ -223,6 +226,7 @@ class Schema:
         for name in (name for name in ("caption", "question", "answer") if name in found and name not in self.given):
             known = sorted(dict.fromkeys(USUAL_HEADERS[name] + RARER_HEADERS[name]), key=VAGUE_HEADERS.__contains__)
             others = [spare[header] for header in known if header in spare and header != "multiplechoiceanswer"]
+            others += [i for header, i in spare.items() if name == "caption" and OTHER_TEXT_HEADER.fullmatch(header)]
             if others and fold(headers[found[name][0]]) == "label":
                 found["second_answer"] = others[:1]
             elif others:

@@ -28,9 +28,11 @@ USUAL_HEADERS = _table(
 RARER_HEADERS = _table(
     image="images imagepaths imagefiles imagefilename imgfile fname picture figurepath dicompath dicomid "
     "sopinstanceuid imageurl captioning video videos videoname videopath videofile clip clipname volume "
-    "volumename name",
+    "volumename pathtoimage digitalobjectpath name",
+    folder="folder foldername subfolder directory dir",
     image_id="videoid vid clipid",
-    caption="report captionstr captiontext txt suffix reporttext findings impression impressions",
+    caption="report captionstr captiontext txt suffix reporttext findings sectionfindings findingsen impression "
+    "impressions sectionimpression impressionsen dcdescription dctermsdescription scopeandcontent",
     question="questions query prompt instruction problem user prefix text input",
     answer="directanswers correctanswer gtanswer groundtruth response output assistant suffix answerkey answeridx "
     "answerindex correctchoiceidx correctoption",
@@ -45,8 +47,11 @@ RARER_HEADERS = _table(
     label="label iscorrect match ismatch",
     context="input",
     history="history",
-    start="starttime starttimestamp startsec startseconds starts timestart timestampstart begintime start begin",
-    end="endtime endtimestamp endsec endseconds ends timeend timestampend stoptime stoptimestamp end stop",
+    start="starttime starttimestamp startsec startseconds starts timestart timestampstart begintime start begin "
+    "clipstart segmentstart tcin timein",
+    end="endtime endtimestamp endsec endseconds ends timeend timestampend stoptime stoptimestamp end stop "
+    "clipend segmentend tcout timeout",
+    duration="duration",
     span="timestamps timestamp segment span",
 )
 # A file of results may hold the true text too, so these come first there.
@@ -56,12 +61,19 @@ PREDICTION_HEADERS = (
 ).split()
 RIGHT_CHOICE_HEADERS = ("correctanswer", "correct", "rightanswer", "gtanswer")
 VAGUE_HEADERS = ("comment", "description")  # beside `findings`, these are about the examination
+# Never taken as the caption unasked, but named when another column is.
+OTHER_TEXT_HEADER = re.compile(
+    r"(dc)?title|alttext|abstract|summary|conclusions?|(caption|description)(?!id|no|nr)[a-z]{2}"
+)
 # Those that are never read unasked, with the setting that would.
 UNREAD_HEADERS = {
     "context": re.compile(r"context|hint"),
     "start": re.compile(r"(start|begin|end|stop)(frame|ms|timems)|frame(start|end)"),
 }
-KEY_HEADER = re.compile(r".*(id|key|accession|study|exam|case|patient|subject)(number|no|num|nr)?")
+KEY_HEADER = re.compile(
+    r".*(id|key|identifier|shelfmark|inventory|accession|study|exam|case|patient|subject)(number|no|num|nr)?"
+)
+VISIT_HEADER = re.compile(r"(study|accession|exam|visit)(id|number|no|instanceuid)?|.*date(time)?")
 PATIENT_HEADER = re.compile(r"(patient|subject|person|p)(id|number|no)?")
 _CHOICE = re.compile(r"(choices?|options?|opt?|candidate|ans|answer|a)([a-j]|\d)|([a-j])")
 

@@ -1,7 +1,8 @@
 """Joins tables that each hold a part of a sample: reports and their images, or questions and their answers."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -9,13 +10,27 @@ from typing import Any
 
 from fedaim.data.annotations.cells import BadCell, as_names, as_texts
 from fedaim.data.annotations.columns import Row, Schema, agreed_columns
-from fedaim.data.annotations.headers import KEY_HEADER, PATIENT_HEADER, fold
+from fedaim.data.annotations.headers import KEY_HEADER, PATIENT_HEADER, VISIT_HEADER, fold
+from fedaim.data.images.files import without_suffix
 from fedaim.errors import FedaimError
 
 Fields = dict[str, Any]
-_fold = lru_cache(maxsize=10_000)(fold)
 _NAMING = ("image", "image_id", "question_id", "key")  # fields that may be keys
-_FROM_OTHERS = ("split", "group", "maybe_split", "is_train", "is_val", "is_test", "start", "end", "span")
+_FROM_OTHERS = "split named_split group maybe_split is_train is_val is_test folder start end duration span".split()
+_NUMBER = re.compile(r"[A-Za-z]?0*([0-9]+)")
+UNLISTED = {"image": None, "image_id": None, "no_image": "has an image id that the list of images lacks"}
+
+
+@lru_cache(maxsize=10_000)
+def _fold(header: str) -> str:
+    """As keys, `study`, `study_id` and "Study No." are one."""
+    return re.sub(r"^(study|accession|exam|case|patient|subject)(id|number|no|num|nr)$", r"\1", fold(header))
+
+
+def spell_their_ids(images: Iterable[tuple[object, object]]) -> bool:
+    """Whether each file's name ends in its id, as COCO's do. Only then does an id alone find the right file."""
+    stems = ((str(key), without_suffix(str(name))) for key, name in images if name)
+    return all(stem.endswith(key) and not stem.removesuffix(key).rstrip("0")[-1:].isdecimal() for key, stem in stems)
 
 
 @dataclass
@@ -64,7 +79,11 @@ def _stacked(tables: list[Table]) -> list[tuple[Table, list[Table]]]:
     """Tables with the same columns are parts of one. Those that name images come first."""
     alike = defaultdict(list)
     for table in sorted(tables, key=lambda table: "image" not in table.fields):
-        alike[frozenset(table.fields | table.keys.keys()), table.split].append(table)
+        alike[frozenset(table.fields | table.keys.keys())].append(table)
+    for parts in (parts for parts in alike.values() if len({part.split for part in parts}) > 1):
+        for part in parts:
+            for _, fields in part.rows:
+                fields.setdefault("named_split", part.split)
     whole = (Table(ps[0].path, ps[0].name, [row for part in ps for row in part.rows]) for ps in alike.values())
     return list(zip(whole, alike.values(), strict=True))
 
@@ -79,13 +98,15 @@ def _shared_keys(text: Table, other: Table) -> list[tuple[str, str]]:
     if "image" in ours and "image" in theirs:
         if text.values("image") & other.values("image"):
             return [("image", "image")]
-        if not all(" " in name for name in text.values("image")):  # or else the column describes, and names nothing
+        # Or else it is a report's own name, or the column describes and names nothing.
+        if "key" not in ours and not all(" " in name for name in text.values("image")):
             return []
     shared = [key for key in ours if key in theirs and key not in ("id", "image")]
     if "answer" in other.fields and "id" in ours and "question_id" in theirs:
         return [("id", "question_id")]
     if "id" in theirs and "answer" not in other.fields:
-        named = (key for key in ours if key != "id" and key.endswith("id") and key[:-2][:4] in fold(other.name))
+        ids = {key: fold(header) for key, header in ours.items() if key != "id" and fold(header).endswith("id")}
+        named = (key for key, header in ids.items() if header[:-2][:4] in fold(other.name))
         pointers = [key for key in ("image_id", *named) if key in ours and key not in theirs]
         if pointers and all(PATIENT_HEADER.fullmatch(key) for key in shared):
             return [(pointers[0], "id")]
@@ -106,38 +127,63 @@ def _value(fields: Fields, key: str) -> str:
         return ""
 
 
+def _key_of(text: Table, other: Table, ours: str, theirs: str) -> Callable[[str], str]:
+    """Beside a table of plain numbers, "s50" and "050" are 50, unless that makes two keys of one table alike."""
+    sides = text.values(ours), other.values(theirs)
+
+    def bare(value: str) -> str:
+        return match[1] if (match := _NUMBER.fullmatch(value)) else value
+
+    has_plain_numbers = any(all(map(str.isdecimal, side)) for side in sides)
+    is_safe = has_plain_numbers and all(len({*map(bare, side)}) == len(side) for side in sides)
+    return bare if is_safe else str
+
+
+def _visit(fields: Fields) -> tuple[str, ...]:
+    return tuple(value for header, value in fields.get("columns", {}).items() if VISIT_HEADER.fullmatch(_fold(header)))
+
+
 def _join(
     text: Table, other: Table, parts: list[Table], keys: list[tuple[str, str]], matched: set[int], schema: Schema
 ) -> None:
-    index = defaultdict(list)
+    index, spelt = defaultdict(list), [(*pair, _key_of(text, other, *pair)) for pair in keys]
     for _, fields in other.rows:
-        if "left_out" not in fields and all(key := tuple(_value(fields, theirs) for _, theirs in keys)):
+        if "left_out" not in fields and all(key := tuple(as_key(_value(fields, at)) for _, at, as_key in spelt)):
             index[key].append(fields)
     on = " and ".join(dict.fromkeys(f"'{text.keys[ours]}'" for ours, _ in keys))
     by_image = keys[0][0] == "image"
-    is_needed = "image" in other.fields and not by_image and "image_id" not in text.fields
+    listed = ((_value(fields, keys[0][1]), _value(fields, "image")) for _, fields in other.rows)
+    is_needed = "image" in other.fields and not by_image and not ("image_id" in text.fields and spell_their_ids(listed))
     by_patient = all(PATIENT_HEADER.fullmatch(_fold(text.keys[ours])) for ours, _ in keys)
-    rows, first_texts = [], dict[tuple[str, ...], Any]()
+    rows, firsts, is_used = [], dict[tuple[str, ...], Fields](), False
     for place, fields in text.rows:
-        found = index.get(key := tuple(_value(fields, ours) for ours, _ in keys), [])
+        found = index.get(key := tuple(as_key(_value(fields, at)) for at, _, as_key in spelt), [])
         matched.update(map(id, found))
+        is_used, first = is_used or bool(found), firsts.setdefault(key, fields)
         try:
             own = _merged(fields, found, by_image) if "left_out" not in fields else fields
         except BadCell as error:
             raise FedaimError(f"{text.path}, {place}: in {other.name}, its {on} {error}.") from None
         if is_needed and not found:
-            own = {**own, "image": None, "no_image": f"has no image: no row of {other.name} has its {on}"}
+            own = {**own, **UNLISTED, "no_image": f"has no image: no row of {other.name} has its {on}"}
         elif "answer" in other.fields and not found:
             own = {"answer": [], **own}
-        is_repeated = first_texts.setdefault(key, own.get("caption")) != own.get("caption")
-        is_study = len(found) > 1 and "image" in other.fields and not by_image and len(own.get("image") or ()) > 1
-        if is_study and keys[0][0] != "key" and (is_repeated or (by_patient and schema.task == "vqa")):
+        gives_images = bool(found) and "image" in other.fields and not by_image and not schema.given.get("key")
+        is_study = gives_images and len(found) > 1 and len(own.get("image") or ()) > 1
+        is_doubtful = first.get("caption") != fields.get("caption") or (by_patient and schema.task == "vqa")
+        has_visits = gives_images and by_patient and (_visit(first) != _visit(fields) or len({*map(_visit, found)}) > 1)
+        if has_visits or (is_study and (is_doubtful or keys[0] == ("image_id", "id"))):
             raise FedaimError(
-                f"{text.path}, {place}: shares its {on} with several images in {other.name}, which need not all "
+                f"{text.path}, {place}: shares its {on} with images in {other.name} that need not all "
                 "be its own. Add a column that tells them apart or, if they are, name the key in `columns`: "
                 f'{{ key = "{text.keys[keys[0][0]]}" }}.'
             )
         rows.append((place, own))
+    if is_needed and not is_used:
+        raise FedaimError(
+            f"{text.path}: no row of {other.name} has the {on} of any of its rows. Spell them alike, or name "
+            'another column that they share, as in columns = { key = "study" }.'
+        )
     text.rows = rows
     vars(text).pop("fields", None)
     schema.findings.joined |= {text.path, *(part.path for part in parts)}

@@ -1,13 +1,13 @@
 """Rows from JSON: JSON Lines, lists of objects, COCO, Karpathy, official VQA, and files keyed by split or by id."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from fedaim.data.annotations.columns import TEXT_FIELD, Row, Schema, fold
 from fedaim.data.annotations.headers import KEY_HEADER
-from fedaim.data.annotations.joins import Table, joined
+from fedaim.data.annotations.joins import UNLISTED, Table, joined, spell_their_ids
 from fedaim.data.annotations.records import Records
 from fedaim.data.annotations.tables import headed_rows, headerless_rows
 from fedaim.data.annotations.text_files import parse_json
@@ -55,6 +55,9 @@ def _document_rows(document: Any, records: Records, may_hold_splits: bool = True
         return records.listed(document)
     lists = {fold(key): value for key, value in document.items() if isinstance(value, list)}
     parts = {key: value for key, value in lists.items() if not value or isinstance(value[0], dict)}
+    has_other_key = parts.get("images") and not {"id", "cocoid", "imageid", "imgid"} & {*map(fold, parts["images"][0])}
+    if has_other_key and not schema.is_one_of_several and (tables := _related_tables(document, records)) is not None:
+        return (row for table in tables for row in table.rows)
     if "images" in parts and schema.task == "captioning" and not parts.keys() & {"captions", "sentences", "reports"}:
         return _listed_images(parts["images"], parts.get("annotations", []), records)
     if parts.keys() & {"questions", "annotations"} and not _names_an_image(document, schema):
@@ -75,7 +78,7 @@ def _document_rows(document: Any, records: Records, may_hold_splits: bool = True
         if len(holders) > 1:
             raise FedaimError(f"{schema.path}: has samples under '{holders[0]}' and '{holders[1]}'. Keep one list.")
         return _document_rows(document[holders[0]], records, may_hold_splits=False)
-    return _keyed(document, records)
+    return _keyed(document["database"] if type(document.get("database")) is dict else document, records)
 
 
 def _related_tables(document: dict[str, Any], records: Records) -> list[Table] | None:
@@ -189,29 +192,44 @@ def _file_names(images: list[Any], records: Records) -> Iterator[Row]:
 
 def _listed_images(images: list[Any], annotations: list[Any], records: Records) -> Iterator[Row]:
     """COCO keeps captions in a list of their own; Karpathy's files keep them under each image."""
-    names = {}
-    for place, fields in _file_names(images, records):
-        names[str(fields.get("image_id"))] = fields.get("image")
-        yield place, {**fields, "listing": True}
+    listed = list(_file_names(images, records))
+    yield from ((place, {**fields, "listing": True}) for place, fields in listed)
+    with_image = _by_id(listed if annotations else [], ("image",), records.schema)
     for place, fields in records.listed(annotations, "annotation"):
         if "caption" not in fields:
             raise FedaimError(f"{records.schema.path}, {place}: has no 'caption'. Use COCO's captions file.")
-        yield place, {"image": names.get(str(fields.get("image_id"))), **fields}
+        yield place, with_image(fields)
+
+
+def _by_id(listed: Iterable[Row], names: Sequence[str], schema: Schema) -> Callable[[dict[str, Any]], dict[str, Any]]:
+    """Adds these fields to a row, from the entry for its image in a list of images."""
+    images: dict[str, dict[str, Any]] = {}
+    for place, entry in (row for row in listed if row[1].get("image_id") is not None):
+        key, own = str(entry["image_id"]), {name: entry[name] for name in names if entry.get(name)}
+        if images.get(key, own).get("image") != own.get("image") and not (schema.as_earlier or schema.as_first_release):
+            raise FedaimError(f"{schema.path}, {place}: has the id {key}, and so has another image. Correct one.")
+        images[key] = own
+    is_found_by_id = spell_their_ids((key, own.get("image")) for key, own in images.items())
+
+    def with_image(fields: dict[str, Any]) -> dict[str, Any]:
+        if (own := images.get(str(fields.get("image_id")))) is not None:
+            return own | fields
+        is_lost = fields.get("image_id") is not None and not (fields.get("image") or is_found_by_id)
+        return fields | UNLISTED if is_lost and not (schema.as_earlier or schema.as_first_release) else fields
+
+    return with_image
 
 
 def _questions_and_answers(parts: dict[str, list[Any]], records: Records) -> Iterator[Row]:
     """One half of the official format or both, and perhaps a list that gives each image id its file."""
     is_first_release = records.schema.as_first_release
     listed = () if is_first_release else _file_names(parts.get("images", []), records)
-    images = {
-        str(fields.get("image_id")): {name: fields[name] for name in ("image", "split", "group") if fields.get(name)}
-        for _, fields in listed
-    }
+    with_image = _by_id(listed, ("image", "split", "group"), records.schema)
     halves = [name for name in ("questions", "annotations") if name in parts]
     for number, name in enumerate(halves[:1] if is_first_release else halves):
         for place, fields in records.listed(parts[name], name.removesuffix("s")):
             if not number or "question_id" in fields:
-                yield place, {**images.get(str(fields.get("image_id")), {}), **fields} if images else fields
+                yield place, with_image(fields) if "images" in parts else fields
 
 
 def other_half(path: Path) -> Path | None:

@@ -56,8 +56,8 @@ class Reader:
     as_first_release: bool = False  # for a run that began then, and must go on with the same samples
     is_results: bool = False
     may_lack_columns: bool = False
-    # From an image's name as written, its file and its split, to a name that fits one image only.
-    narrow: Callable[[str, Path, str], str] | None = None
+    # From an image's name as written, its file, its split and its folder, to a name that fits one image only.
+    narrow: Callable[[str, Path, str, str], str] | None = None
     skipped: list[Skipped] = field(default_factory=list)  # faulty; too many stop a run
     set_aside: list[Skipped] = field(default_factory=list)  # left out on purpose
     findings: Findings = field(default_factory=Findings)
@@ -91,7 +91,7 @@ class Reader:
                     raise FedaimError(f"{path}, {place}: {error}.") from None
         if not samples:
             why = "".join(f" ({skip.item} {skip.reason})" for skip in (self.set_aside + self.skipped)[-1:])
-            raise NoSamples(f"{paths[0]}: holds no {self.task} samples{why}. Check the file and `task`.")
+            raise NoSamples(f"{paths[0]}: holds no {self.task} samples{why}. Check the file, `task` and `columns`.")
         for key, texts in references.items():
             samples[key] = replace(samples[key], references=tuple(texts))
         if named_splits and self.columns.split != "":
@@ -163,13 +163,20 @@ class Reader:
             self.set_aside += [
                 Skipped(name, f"is a further image beside {image}, and only that is used") for name in more
             ]
-            return self._narrowed(sample, path, fields.get("named_split", ""))
+            return self._narrowed(sample, path, fields)
         return None
 
-    def _narrowed(self, sample: Sample, path: Path, named_split: str) -> Sample:
+    def _narrowed(self, sample: Sample, path: Path, fields: dict[str, Any]) -> Sample:
         """Before rows are merged: "1.png" in train.csv and "1.png" in test.csv may be two images."""
-        parts, split = sample.image.split(JOIN), sample.split or named_split
-        image = JOIN.join(self.narrow(part, path, split) for part in parts) if self.narrow else sample.image
+        parts, split, folder = sample.image.split(JOIN), sample.split or fields.get("named_split", ""), ""
+        if isinstance(fields.get("folder"), str | int) and not self.as_earlier:
+            folder = as_text(fields["folder"]).replace("\\", "/").rstrip("/")
+        if folder and self.columns.folder:
+            parts, folder = [f"{folder}/{part}" for part in parts], ""
+        image = JOIN.join([self.narrow(part, path, split, folder) for part in parts] if self.narrow else parts)
+        if folder and image.startswith(f"{folder}/") and image != sample.image:
+            note = 'each image is looked for in its row\'s folder. If that is wrong, set columns = { folder = "" }.'
+            self.findings.notes[f"{path}: {note}"] = None
         if image == sample.image:
             return sample
         return replace(sample, image=image, id=image if sample.id == sample.image else sample.id)
@@ -186,7 +193,7 @@ class Reader:
             key, captions = image if image_id == "" else image_id, tuple(as_texts(fields.get("caption")))
             return Sample(key, image or str(image_id), captions, split=split, columns=columns, group=group)
         question_id = as_id(fields.get("question_id"))
-        if not image and image_id == "" and (question_id == "" or "if_no_image" in fields):
+        if not image and image_id == "" and (question_id == "" or "if_no_image" in fields or "no_image" in fields):
             return None
         answers, question = as_texts(fields.get("answer")), " ".join(as_text(fields.get("question")).split())
         return Sample(

@@ -38,6 +38,9 @@ def _spans(fields: dict[str, Any]) -> list[list[Any]]:
     if "start" in fields and "end" in fields:
         pair = [fields["start"], fields["end"]]
         return [pair] if any(time not in (None, "") for time in pair) else []
+    if fields.get("start") not in (None, ""):
+        start, length = _seconds(fields["start"]), _seconds(fields.get("duration"))
+        return [[fields["start"], f"{start + length:.3f}" if length > 0 else None]]
     value = fields.get("span")
     if isinstance(value, str) and value.startswith("["):
         with suppress(ValueError, RecursionError):

@@ -8,9 +8,11 @@ from fedaim.data.containers.archives import is_hidden
 from fedaim.data.images import dicom
 
 FIRST_RELEASE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif")
-PICTURE_SUFFIXES = (*FIRST_RELEASE_SUFFIXES, ".heic", ".heif")
+_MASTER_SUFFIXES = (".jp2", ".j2k", ".pgm", ".ppm")  # often kept beside a copy in a commoner format
+PICTURE_SUFFIXES = (*FIRST_RELEASE_SUFFIXES, ".heic", ".heif", *_MASTER_SUFFIXES)
+DICOM_SUFFIXES = (".dcm", ".dcm.gz", ".dicom", ".dic", ".ima")
 VOLUME_SUFFIXES = (".mha", ".mhd", ".nrrd", ".nhdr", ".hdr")  # their voxels may be in a second file
-_SCAN_SUFFIXES = (".dcm", ".dcm.gz", ".dicom", ".dic", ".ima", ".nii", ".nii.gz", *VOLUME_SUFFIXES)
+_SCAN_SUFFIXES = (*DICOM_SUFFIXES, ".nii", ".nii.gz", *VOLUME_SUFFIXES)
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".ogv", ".flv", ".wmv", ".ts")
 IMAGE_SUFFIXES = (*PICTURE_SUFFIXES, *_SCAN_SUFFIXES, *VIDEO_SUFFIXES)
 NOT_UTF8 = "has a name that is not UTF-8. Rename it"
@@ -49,6 +51,8 @@ def may_be_image(name: str) -> bool:
 
 def is_image(folder: Path, name: str) -> bool:
     """By its suffix or, if it has none, by its first bytes."""
+    if name.lower().endswith(_MASTER_SUFFIXES):  # it gives way to its copy, unless it is named in full
+        return not any((folder / name).with_suffix(suffix).exists() for suffix in FIRST_RELEASE_SUFFIXES)
     if has_image_suffix(name) or not may_be_image(name):
         return has_image_suffix(name)
     try:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache, cached_property
+from itertools import islice
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from urllib.parse import unquote
 
@@ -24,9 +25,9 @@ from fedaim.data.images.files import (
     may_be_image,
     without_suffix,
 )
-from fedaim.data.images.names import ImageNames, Match, fold_name
+from fedaim.data.images.names import ImageNames, Match, fold_name, folder_above
 from fedaim.data.images.packed import PackedImages, is_shard
-from fedaim.data.images.several import JOIN, Segment, Several, apart_from_span, frames_among, listed_in, of_folder
+from fedaim.data.images.several import JOIN, Segment, Several, apart_from_span, by_folder, listed_in, of_folder
 from fedaim.data.split_names import split_in_file_name, split_named
 from fedaim.errors import FedaimError
 
@@ -56,6 +57,7 @@ class ImageFolder:
         self._of_split = cache(
             lambda split: frozenset(at for at, its in self._all_folders.items() if split == its != "")
         )
+        self._holders: set[str] = set()  # folders whose files the annotations name by their numbers
         self.notes: dict[str, None] = {}
 
     def locate(self, written: str) -> str | None:
@@ -81,16 +83,38 @@ class ImageFolder:
 
     @cached_property
     def series(self) -> dict[str, list[str]]:
-        """The slices or frames that lie directly in each folder."""
-        found = defaultdict(list)
-        for image in () if self._as_first_release else self.images or self.packed.places:
-            if "/" in image:
-                found[image.rpartition("/")[0]].append(image)
-        return {folder: frames_among(images) for folder, images in found.items()}
+        """The folders that could be samples, each with its parts."""
+        return by_folder(() if self._as_first_release else self.images or self.packed.places)
+
+    def files_of(self, image: str) -> list[str]:
+        if image not in self.series:
+            return [image]
+        return [file for part in self.series[image] for file in self.files_of(part)]
 
     @cached_property
     def _series_names(self) -> ImageNames:
         return ImageNames(self.series)
+
+    def _folders_for(self, name: str) -> Match:
+        """Those that a name may mean. "val2014" is not the image 2014, nor "batch2" the image 2."""
+        match = self._series_names.find(name)
+        if match.is_by_number:
+            return Match([] if self._holders else [at for at in match.images if not _is_split(at)], is_by_number=True)
+        return Match([at for at in match.images if at not in self._holders]) if name.isdecimal() else match
+
+    def _holders_of(self, names: Iterable[str]) -> set[str]:
+        """None, unless far more of the numbers among these names fit files than fit folders."""
+        numbers = set(filter(str.isdecimal, names)) if self.series else set()
+        if not (folders := sum(bool(self._series_names.find(number).images) for number in numbers)):
+            return set()
+        files = [images[0] for number in numbers if len(images := self._files_for(number).images) == 1]
+        return {file.rpartition("/")[0] for file in files} if len(files) >= 2 * folders else set()
+
+    def _files_for(self, name: str) -> Match:
+        match = self._names.find(name)
+        if not name.isdecimal() or self._as_first_release:
+            return match
+        return match._replace(images=[image for image in match.images if image not in self._names.frames])
 
     def has(self, written: str) -> bool:
         """Whether the name fits any image, or several."""
@@ -103,11 +127,13 @@ class ImageFolder:
         except FedaimError:
             return False
 
-    def narrowed(self, written: str, source: Path, split: str) -> str:
-        """Of the files that fit a name, the one under the annotation file's folder, or in its split's folder.
+    def narrowed(self, written: str, source: Path, split: str, folder: str = "") -> str:
+        """Of the files that fit a name, the one in the row's `folder`, under the annotation file's, or in its split's.
 
         Where names recur from folder to folder, a file that is missing there is not looked for in the others.
         """
+        if folder and "/" not in written and fold_name(folder) in self._folder_tails:
+            return f"{folder}/{written}"
         if written in self._files or not self._loose.recur:
             return written
         bare = apart_from_span(written)[0]
@@ -116,6 +142,10 @@ class ImageFolder:
             return written
         images, split = match.images, split or split_in_file_name(source.name)
         own = source.parent.relative_to(self.root).as_posix() if source.parent.is_relative_to(self.root) else ""
+        if bare.isdecimal() and not self._as_first_release:  # it may mean a folder, and never another one's frame
+            images = [image for image in images if image not in self._loose.frames or posixpath.dirname(image) == own]
+            if not images or (own not in self.series and self._folders_for(bare).images):
+                return written
         for folders in filter(None, (frozenset([own] if own in self._all_folders else []), self._of_split(split))):
             inside = [image for image in images if not folders.isdisjoint(map(str, PurePosixPath(image).parents))]
             if not inside and len(match.images) == 1 and self._loose.recurs_in(folders):
@@ -130,6 +160,11 @@ class ImageFolder:
         folders = {folder for name in direct for folder in (PurePosixPath(name), *PurePosixPath(name).parents[:-1])}
         return {str(folder): split_named(folder.name) for folder in folders}
 
+    @cached_property
+    def _folder_tails(self) -> set[str]:
+        paths = [fold_name(folder).split("/") for folder in self._all_folders]
+        return {"/".join(parts[start:]) for parts in paths for start in range(len(parts))}
+
     def locate_all(self, files: Iterable[tuple[Path, Iterable[str]]]) -> tuple[dict[str, str], dict[str, str]]:
         """For the names that each file writes: their images, and why the others have none.
 
@@ -137,6 +172,10 @@ class ImageFolder:
         """
         if self.packed.places:
             self._names = ImageNames([*self.images, *self.packed.named_by_people()])
+        files = [(source, list(names)) for source, names in files]
+        if any(name.isdecimal() for _, names in files for name in names):
+            self._open_packed()
+            self._holders = self._holders_of(name for _, names in files for name in names)
         matches: dict[str, Match] = {}
         rivals: dict[str, str] = {}  # dropped start of a path > a written path that speaks against dropping it
         for source, names in files:
@@ -152,9 +191,11 @@ class ImageFolder:
                         raise FedaimError(f"{source}: {self._leads_out(written)}")
                     rivals[match.dropped] = match.images[0]
         rivals = {} if self._as_first_release else {**self._contradictions(matches), **rivals}
-        found, missing = {}, {}
+        found, missing, strays = {}, {}, {} if self._as_first_release else self._strays(matches)
         for written, (images, dropped, _) in matches.items():
-            if images and dropped and (other := self._namesake(written, images[0])):
+            if written in strays:
+                missing[written] = f"{_MISSING} ({images[0]} is, but {strays[written]})"
+            elif images and dropped and (other := self._namesake(written, images[0])):
                 missing[written] = f"{_MISSING} ({images[0]} is, but {other} is another file)"
             elif images and dropped not in rivals:
                 found[written] = images[0]
@@ -164,7 +205,23 @@ class ImageFolder:
         for dropped in {match.dropped for match in matches.values() if match.dropped} - rivals.keys():
             if not self._is_own_name(dropped) and os.path.isdir(other := self.root.parent / dropped):  # noqa: PTH112
                 self.notes[f"Paths that start with '{dropped}/' were looked up in {self.root}, not in {other}."] = None
+        for written in islice((w for w in found if matches[w].is_by_number and _has_other_words(found[w])), 1):
+            self.notes[
+                f"{self.root}: a number is taken as the name that ends in it, so {written} is {found[written]}. "
+                "If that is wrong, name the column of file names in `columns`."
+            ] = None
         return found, missing
+
+    def _strays(self, matches: Mapping[str, Match]) -> dict[str, str]:
+        """The names that fit a file only because their own is missing, with what shows it."""
+        fitted = {written: match.images[0] for written, match in matches.items() if match.images}
+        loose = {w: at for w, image in fitted.items() if w != image and (at := folder_above(image, w))}
+        if not loose:
+            return {}
+        samples = set(fitted.values())
+        versions = self._names.folders_with_namesakes(image for w, image in fitted.items() if w not in loose)
+        strays = {w: f"{at} holds another version of {versions[at]}" for w, at in loose.items() if at in versions}
+        return strays | {w: f"it is a part of {at}" for w, at in loose.items() if w.isdecimal() and at in samples}
 
     def _namesake(self, written: str, image: str) -> Path | None:
         """The file that a path leads to from beside the images folder, unless it is the image or a copy."""
@@ -211,11 +268,7 @@ class ImageFolder:
                 f"the image '{written}' could be {match.images[0]} or {match.images[1]} in {self.root}. "
                 "Write its whole path inside that folder."
             )
-        if (
-            match.images
-            and not self._follow_links
-            and any(map(self._is_link_out, self.series.get(match.images[0], match.images)))
-        ):
+        if match.images and not self._follow_links and any(map(self._is_link_out, self.files_of(match.images[0]))):
             raise FedaimError(
                 f"the image '{written}' is a link that leads out of {self.root}. "
                 "If you trust the folder, set follow_links = true."
@@ -228,7 +281,8 @@ class ImageFolder:
                 return Match(images, start)
         name = label_studio.local_path(written) or written
         if re.match(r"[a-z][a-z0-9]+://", name):  # nothing is ever fetched
-            name = unquote(re.split("[?#]", name)[0].partition("://")[2])
+            ids = re.findall(r"(?i)[?&](?:\w+_)?id=(\w+)", name)  # these tell one image.jpg from the next
+            name = "/".join([*ids, unquote(re.split("[?#]", name)[0].partition("://")[2])])
         name = posixpath.normpath(name.replace("\\", "/"))
         if name.startswith("/") and "\0" not in name:
             here = Path(os.path.realpath(posixpath.dirname(name))) / posixpath.basename(name)
@@ -238,13 +292,13 @@ class ImageFolder:
                 raise FedaimError(self._leads_out(written))
         if name.split("/")[0] == "..":
             raise FedaimError(self._leads_out(written))
-        match = self._names.find(name)
+        match = self._files_for(name)
         is_own_stem = any(fold_name(without_suffix(image)) == fold_name(name) for image in match.images)
         if is_own_stem and name in self.series and not self._as_first_release:
             return Match([name] if written.endswith("/") else [*match.images, f"{name}/"])
         if not (has_image_suffix(name) or is_own_stem):
-            series = self._series_names.find(name)
-            if name in self.series or not match.images or (series.images and series.looseness < match.looseness):
+            series = self._folders_for(name)
+            if name in series.images or not match.images or (series.images and series.looseness < match.looseness):
                 match = series
             elif series.images and series.looseness == match.looseness:
                 match = (
@@ -270,6 +324,16 @@ class ImageFolder:
 
     def _leads_out(self, written: str) -> str:
         return f"the image path '{written}' leads out of {self.root}. Write paths relative to that folder."
+
+
+def _has_other_words(image: str) -> bool:
+    """Beside its number. COCO's names are known to end in their ids."""
+    stem = without_suffix(posixpath.basename(image))
+    return not (stem.isdecimal() or stem.startswith("COCO_"))
+
+
+def _is_split(folder: str) -> bool:
+    return bool(split_named(folder.rpartition("/")[2]))
 
 
 def _is_absolute(written: str) -> bool:

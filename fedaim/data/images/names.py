@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from fedaim.data.images.files import without_suffix
+from fedaim.data.split_names import split_named
 
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,18})")
 _SPLIT_WORD = re.compile(r"(train|val|test|unlabeled)[a-z]*[0-9]*")
@@ -16,6 +17,11 @@ _SPLIT_WORD = re.compile(r"(train|val|test|unlabeled)[a-z]*[0-9]*")
 def fold_name(name: str) -> str:
     """Windows ignores letter case, and macOS stores accents apart from their letters."""
     return unicodedata.normalize("NFC", name).casefold()
+
+
+def folder_above(image: str, tail: str) -> str:
+    """The folders that `image` has before the end of its path."""
+    return "/".join(image.split("/")[: max(0, image.count("/") - tail.count("/"))])
 
 
 class Match(NamedTuple):
@@ -63,6 +69,22 @@ class ImageNames:
             self._recurs_in[folders] = any(name.startswith(starts) for name in self.recur)
         return self._recurs_in[folders]
 
+    def folders_with_namesakes(self, images: Iterable[str]) -> dict[str, str]:
+        """Those that hold other versions of these images, as "masks" does with masks/1.png; each with an example."""
+        found = ((other, image) for image in images for other in self._indexes[1].get(fold_name(image), ()))
+        return {above: image for other, image in found if (above := folder_above(other, image))}
+
+    @cached_property
+    def frames(self) -> set[str]:
+        """The images whose numbers start again in each numbered folder. Those are places in a sample, and no ids."""
+        folders = {name.rpartition("/")[0] for name in self._names}
+        numbered = {at for at in folders if at[-1:].isdecimal() and not split_named(at.rpartition("/")[2])}
+        holders = (
+            {name.rpartition("/")[0] for name in names} & numbered for names in self._by_number.values() if numbered
+        )
+        restarting = {at for found in holders if len(found) > 1 for at in found} if numbered else set()
+        return {name for name in self._names if name.rpartition("/")[0] in restarting}
+
     @cached_property
     def _case_matters(self) -> bool:
         """As it does in YouTube's ids, once two names differ in nothing else."""
@@ -88,6 +110,8 @@ class ImageNames:
         counts = Counter(start for start, _ in self._numbered.values())
         plain = {start for start in counts if not re.search("[0-9]", start)}
         if usual := {start for start, count in counts.items() if 2 * count > len(self._numbered)}:
+            shapes = Counter(re.sub("[0-9]+", "0", start) for start in counts)
+            usual = {start for start in usual if shapes[re.sub("[0-9]+", "0", start)] == 1}
             return usual if len(self._numbered) > 1 else plain
         return plain if len(plain) == len(counts) and len(self._by_number) == len(self._numbered) else set()
 

@@ -13,10 +13,10 @@ from fedaim.data.containers.archives import is_hidden
 from fedaim.data.containers.stored import InMemory, OnDisk, Stored, why
 from fedaim.data.images import stills
 from fedaim.data.images.decoding import BLANK, Frames, Refused, Wanted, is_blank
-from fedaim.data.images.files import is_image
+from fedaim.data.images.files import is_image, list_images
 from fedaim.data.images.frames import read_frames
 from fedaim.data.images.rasters import Raster, bands_to_show
-from fedaim.data.images.several import frames_among, of_folder
+from fedaim.data.images.several import by_folder, frames_among, of_folder
 from fedaim.data.images.upright import upright_rgb
 from fedaim.data.limits import MAX_IMAGE_BYTES, MAX_SIDE
 from fedaim.errors import FedaimError
@@ -88,10 +88,12 @@ def _content(picture: Picture | Stored) -> _Content:
 
 
 def at_path(path: Path) -> Stored:
-    """A file, or a folder's series or frames."""
+    """A file, a folder's series or frames, or a study's series."""
     names = [file.name for file in path.iterdir()] if path.is_dir() else []
-    names = frames_among([name for name in names if not is_hidden(name) and is_image(path, name)])
-    return of_folder(path, "", [OnDisk(path / name) for name in names]) if names else OnDisk(path)
+    if names := frames_among([name for name in names if not is_hidden(name) and is_image(path, name)]):
+        return of_folder(path, "", [OnDisk(path / name) for name in names])
+    series = by_folder(f"./{name}" for name in list_images(path)).get(".")
+    return of_folder(path, "", [at_path(path / name) for name in series]) if series else OnDisk(path)
 
 
 def _from_array(array: np.ndarray, most: int, view: View) -> Frames:

@@ -38,7 +38,7 @@ class SiteImages:
 
     def files_named(self) -> set[str]:
         parts = (part for name in self.found.values() for part in (name, *apart_from_span(name)[0].split(JOIN)))
-        return {file for part in parts for file in self._folder.series.get(part, [part])}
+        return {file for part in parts for file in self._folder.files_of(part)}
 
     def name_of(self, written: str) -> str:
         return self.found.get(written, written)
