@@ -8,6 +8,7 @@ from functools import cached_property
 import torch
 from torch import nn
 
+from fedaim.algorithms import SiteRound, algorithm_of
 from fedaim.clients.audit import AuditLog
 from fedaim.clients.continuity import Continuity
 from fedaim.clients.incoming import check_weights
@@ -57,7 +58,15 @@ class Site:
         self._notes = inherit(self.learner, self._origin, parts) if self._origin else []
         self._kept_at_first = kept_in_first_round(self.learner, self._origin, parts) if self._origin else set()
         self.trainer = Trainer(member.name, agreement, model, train, self.learner.schedule, anchored=self.sent.values())
-        self._map_terms = model.map_teacher(train)
+        self._algorithms = [
+            (algorithm_of(agreement, part), [name for name in self.sent if parts.of(member.name, name) == part])
+            for part in parts
+            if member.name in part.trainers
+        ]
+        for algorithm, names in self._algorithms:
+            algorithm.prepare(model, train)
+            if not algorithm.follows_training:  # no update could carry the site's own weights to the server
+                self._kept_at_first.difference_update(names)
 
         self._compressor = Compressor(agreement.strategy.precision)
         self._last_update, self._final = State(), State()
@@ -127,12 +136,21 @@ class Site:
             for name, parameter in self.received.items():
                 if self.done or name not in self._kept_at_first:
                     parameter.copy_(torch.tensor(weights[name]))
-        loss, terms = self.trainer.run_round(number), self._map_terms() if self._map_terms else {}
-        update = {name: terms.get(name, array - weights[name]) for name, array in _arrays(self.sent).items()}
+        loss = self.trainer.run_round(number)
+        update = self._contributions(number, weights)
         sent = self._last_update.arrays = self._compressor.compress(clip_and_noise(update, self.agreement.privacy))
         record = self.learner.curve.end_round(number, loss)
         record.sent, record.received = (sum(a.nbytes for a in arrays.values()) for arrays in (sent, weights))
         self._checkpoint.save()
+
+    def _contributions(self, number: int, weights: Arrays) -> Arrays:
+        trained = _arrays(self.sent)
+        computed: Arrays = {}
+        for algorithm, names in self._algorithms:
+            local = SiteRound(number, {name: weights[name] for name in names}, {name: trained[name] for name in names})
+            computed |= algorithm.contribution(local)
+        # In the model's order. The outgoing filter stops any tensor that is not the model's.
+        return {name: computed[name] for name in self.sent} | computed
 
     def finish(self, final_average: Arrays) -> Reply:
         """The average is stored first: from then on the site needs no server."""

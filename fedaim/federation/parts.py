@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from fedaim.models.catalog import OwnPart
 from fedaim.settings.member import Member
-from fedaim.settings.schema import MIN_HIDDEN, Agreement
+from fedaim.settings.schema import MIN_HIDDEN, SUMMED_GRADIENTS, Agreement
 
 T = TypeVar("T")
 CONCEPT_MAP = "concept_map."
@@ -22,7 +22,7 @@ class Part:
     receivers: frozenset[str]  # those, and any that use it without training it
     reveals: str
     starts_at_site: bool = False  # the server cannot build it, so a site sends its untrained weights
-    sums_gradients: bool = False  # sites send gradients, and not the changes that their own training made
+    algorithm: str = ""  # its name in `fedaim.algorithms`; if none is given, that of the agreement
     is_masked: bool = False  # the server sees only its sum over sites
 
 
@@ -30,7 +30,14 @@ class Parts:
     def __init__(self, agreement: Agreement, others: Iterable[Part] = ()) -> None:
         self._home: list[Part] = []
         every = (*_aimnet_parts(agreement), *others, *_own_parts(agreement.clients))
-        self._all = [replace(part, is_masked=agreement.masks_a_sum_of(len(part.trainers))) for part in every]
+        self._all = [
+            replace(
+                part,
+                algorithm=part.algorithm or agreement.strategy.algorithm,
+                is_masked=agreement.masks_a_sum_of(len(part.trainers)),
+            )
+            for part in every
+        ]
         if len(agreement.clients) > 1 and not agreement.privacy.send_lone_parts:
             self._home = [part for part in self._all if len(part.receivers) == 1]  # no one else would use them
 
@@ -88,7 +95,7 @@ def _aimnet_parts(agreement: Agreement) -> Iterator[Part]:
             "which listed words go with which images. A reader who holds an image could test whether it was trained "
             "on, and read its listed words. No other word has any effect on it."
         )
-        yield Part("concept map", "concepts", (CONCEPT_MAP,), all_sites, all_sites, reveals, sums_gradients=True)
+        yield Part("concept map", "concepts", (CONCEPT_MAP,), all_sites, all_sites, reveals, algorithm=SUMMED_GRADIENTS)
     members = [member for member in agreement.clients if agreement.averages_stages(member)]
     if everyone := frozenset(member.name for member in members):
         reveals = (

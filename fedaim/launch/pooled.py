@@ -1,7 +1,7 @@
 """What sharing the raw data would give: one process, everyone's batches, all that can be shared shared."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from statistics import fmean
@@ -9,7 +9,7 @@ from statistics import fmean
 import torch
 from torch import nn
 
-from fedaim.aimnet.map_learning import map_step
+from fedaim.algorithms import SiteRound, algorithm_of
 from fedaim.data.samples import Dataset
 from fedaim.eval.results import ClientResult
 from fedaim.features.batches import Batches
@@ -20,7 +20,7 @@ from fedaim.models.seam import LocalModel, Schedule
 from fedaim.server.aggregation import shares, weighted_mean
 from fedaim.settings.member import Member
 from fedaim.settings.schema import Agreement
-from fedaim.storage.checkpoints import Arrays, Checkpoint, State, Stateful
+from fedaim.storage.checkpoints import Checkpoint, State, Stateful
 from fedaim.storage.run_folder import RunFolder
 from fedaim.training.finishing import finish
 from fedaim.training.learner import Learner
@@ -35,16 +35,40 @@ class Team:
     learners: list[Learner]
 
 
+class SteppedPart:
+    """A part that no optimiser trains. Its algorithm runs as in a federation, with each team for a site."""
+
+    def __init__(self, plan: Agreement, part: Part, teams: list[Team]) -> None:
+        self.part, self.memory = part, State()
+        teams = [team for team in teams if team.learners[0].member.name in part.trainers]
+        members = [team.learners[0].member for team in teams]
+        images = {member.name: len(team.trainer.batches) for member, team in zip(members, teams, strict=True)}
+        self._shares = shares(members, images, plan.strategy.weighting)
+        self._tied = {
+            name: p for name, p in teams[0].trainer.model.shareable().items() if name.startswith(part.prefixes)
+        }
+        self._algorithms = [algorithm_of(plan, part) for _ in teams]
+        for algorithm, team in zip(self._algorithms, teams, strict=True):
+            algorithm.prepare(team.trainer.model, team.trainer.batches)
+
+    def step(self, number: int) -> None:
+        weights = {name: parameter.cpu().numpy() for name, parameter in self._tied.items()}
+        sent = [algorithm.contribution(SiteRound(number, weights, weights)) for algorithm in self._algorithms]
+        mean = weighted_mean(sent, self._shares, list(weights))
+        for name, array in self._algorithms[0].step(weights, mean, self.memory.arrays).items():
+            self._tied[name].copy_(torch.from_numpy(array))
+
+
 def train_pooled(plan: Agreement, datasets: Mapping[str, Dataset], folder: RunFolder) -> list[ClientResult]:
     teams = _teams(plan, datasets)
-    teachers = [(team, terms) for team in teams if (terms := team.trainer.model.map_teacher(team.trainer.batches))]
-    momentum = State()
-    checkpoint = Checkpoint(folder.checkpoint("pooled"), _pieces(teams) | {"map": momentum})
+    stepped = [SteppedPart(plan, part, teams) for part in Parts(plan) if not algorithm_of(plan, part).follows_training]
+    memories = {f"memory/{one.part.group}": one.memory for one in stepped}
+    checkpoint = Checkpoint(folder.checkpoint("pooled"), _pieces(teams) | memories)
     checkpoint.restore()
     for number in range(teams[0].learners[0].curve.latest_round + 1, plan.rounds + 1):
         turns = list(zip_longest(*(team.trainer.round_steps(number) for team in teams)))
-        if teachers:
-            _teach_map(teachers, momentum.arrays, plan.strategy.weighting)
+        for one in stepped:
+            one.step(number)
         for place, team in enumerate(teams):
             losses = [float(turn[place]) for turn in turns if turn[place] is not None]
             loss = team.trainer.checked(fmean(losses), number) if losses else None
@@ -56,16 +80,6 @@ def train_pooled(plan: Agreement, datasets: Mapping[str, Dataset], folder: RunFo
     results = [finish(*found[member.name], folder) for member in plan.clients]
     checkpoint.drop_spare()
     return results
-
-
-def _teach_map(teachers: list[tuple[Team, Callable[[], Arrays]]], moments: Arrays, weighting: str) -> None:
-    members = [team.learners[0].member for team, _ in teachers]
-    images = {member.name: len(team.trainer.batches) for member, (team, _) in zip(members, teachers, strict=True)}
-    terms = [terms_now() for _, terms_now in teachers]
-    mean = weighted_mean(terms, shares(members, images, weighting), list(terms[0]))
-    tied = teachers[0][0].trainer.model.shareable()
-    for name, array in map_step({name: tied[name].cpu().numpy() for name in mean}, mean, moments).items():
-        tied[name].copy_(torch.from_numpy(array))
 
 
 def _pieces(teams: list[Team]) -> dict[str, Stateful]:

@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from fedaim.algorithms import ALGORITHMS, Algorithm
 from fedaim.errors import FedaimError
 from fedaim.machine.devices import pick_device
 from fedaim.machine.terminal import log
@@ -44,7 +45,7 @@ def _in_processes(jobs: Sequence[Callable[[], object]], workers: int, threads: i
     listener = QueueListener(warnings, log)  # type: ignore[arg-type]  # a logger handles records as a handler does
     # The workers end when this pipe closes: after a failure, or if this process is killed.
     lifeline, held = context.Pipe(duplex=False)
-    setup = threads, warnings, lifeline, catalog.DECODERS
+    setup = threads, warnings, lifeline, catalog.DECODERS, ALGORITHMS
     listener.start()
     with ProcessPoolExecutor(workers, context, _start_worker, setup) as pool:
         try:
@@ -62,7 +63,13 @@ def _in_processes(jobs: Sequence[Callable[[], object]], workers: int, threads: i
     listener.stop()
 
 
-def _start_worker(threads: int, warnings: Any, lifeline: Connection, decoders: Mapping[str, catalog.Decoder]) -> None:
+def _start_worker(
+    threads: int,
+    warnings: Any,
+    lifeline: Connection,
+    decoders: Mapping[str, catalog.Decoder],
+    algorithms: Mapping[str, type[Algorithm]],
+) -> None:
     def end_with_parent() -> None:
         wait([lifeline])
         os._exit(1)
@@ -71,6 +78,7 @@ def _start_worker(threads: int, warnings: Any, lifeline: Connection, decoders: M
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     torch.set_num_threads(threads)
     catalog.DECODERS.update(decoders)
+    ALGORITHMS.update(algorithms)
     log.handlers, log.propagate = [QueueHandler(warnings)], False
     log.setLevel(logging.WARNING)
 

@@ -39,18 +39,3 @@ def aggregate(
     if strategy.name == "trimmed-mean":
         return {name: trim_mean(np.stack([u[name] for u in updates]), strategy.trim) for name in names}
     return weighted_mean(updates, parts, names)
-
-
-def outer_step(update: Arrays, moments: Arrays, strategy: StrategySettings) -> Arrays:
-    """The server's optimiser: what to add to the weights. It keeps its state in `moments`."""
-    step, rate, beta = {}, strategy.learning_rate, strategy.momentum
-    for name, change in update.items():
-        if strategy.name == "fedavgm":  # Nesterov's form
-            moments[name] = beta * moments.get(name, 0.0) + change
-            change = change + beta * moments[name]
-        elif strategy.name == "fedadam":  # Reddi et al., ICLR 2021
-            moments[name] = beta * moments.get(name, 0.0) + (1 - beta) * change
-            square = moments[f"{name}:square"] = 0.99 * moments.get(f"{name}:square", 0.0) + 0.01 * change**2
-            change = moments[name] / (np.sqrt(square) + 1e-3)
-        step[name] = rate * change
-    return step

@@ -7,7 +7,7 @@ from pathlib import Path
 from flwr.app import ArrayRecord, Message, RecordDict
 from safetensors.numpy import save
 
-from fedaim.aimnet.map_learning import map_step
+from fedaim.algorithms import algorithm_of
 from fedaim.errors import FedaimError
 from fedaim.eval.scores import FINAL_NUMBERS, MAIN_METRIC
 from fedaim.federation.compression import wire_layout
@@ -15,7 +15,7 @@ from fedaim.federation.parts import Parts, masking_of
 from fedaim.federation.protocol import FINISH, TRAIN, TRAIN_NUMBERS, VERDICT_NUMBERS, Reply
 from fedaim.machine.terminal import log
 from fedaim.server import replies
-from fedaim.server.aggregation import aggregate, outer_step, shares
+from fedaim.server.aggregation import aggregate, shares
 from fedaim.server.link import Link, as_record
 from fedaim.server.outcome import Outcome, RoundFailed
 from fedaim.server.roster import Roster
@@ -38,6 +38,7 @@ class Coordinator:
         self.activity = activity
         self.members = {member.name: member for member in agreement.clients if member.name in link.nodes}
         self.parts, self.state = Parts(agreement), ServerState()
+        self.algorithms = {part.group: algorithm_of(agreement, part) for part in self.parts}
         self.checkpoint = self.state.checkpoint(folder)
         self.checkpoint.restore()
         for group, weights in self.state.weights.items():  # a run of an earlier release has parts that are gone
@@ -131,15 +132,9 @@ class Coordinator:
 
     def _apply(self, means: dict[str, Arrays]) -> None:
         state = self.state
-        for group, update in means.items():
-            part, moments = self.parts.in_group(group), state.moments.setdefault(group, {})
-            assert part is not None
-            if part.sums_gradients:
-                state.weights[group] = map_step(state.weights[group], update, moments)
-                continue
-            if len(part.trainers) > 1:  # weights that one site trains by itself go on exactly as it trained them
-                update = outer_step(update, moments, self.agreement.strategy)
-            state.weights[group] = {name: array + update[name] for name, array in state.weights[group].items()}
+        for group, mean in means.items():
+            memory = state.moments.setdefault(group, {})
+            state.weights[group] = self.algorithms[group].step(state.weights[group], mean, memory)
 
     def _record(self, numbers: dict[str, dict[str, float]]) -> None:
         width = {"float32": 4, "float16": 2, "int8": 1}[self.agreement.strategy.precision]

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     BeforeValidator,
     Field,
+    field_validator,
     model_validator,
 )
 
@@ -15,6 +16,7 @@ from fedaim.settings.model import FeatureSettings, ModelSettings, TrainingSettin
 
 MAX_CLIENTS = 1_000
 MIN_HIDDEN = 3  # the fewest sites that secure aggregation will sum
+AVERAGED_WEIGHTS, SUMMED_GRADIENTS = "averaged-weights", "summed-gradients"  # the built-in algorithms
 
 
 class StrategySettings(Settings):
@@ -25,6 +27,14 @@ class StrategySettings(Settings):
     trim: float = Field(default=0.25, ge=0, lt=0.5)
     weighting: Annotated[Literal["task", "size"], AnyCase] = "task"
     precision: Annotated[Literal["float32", "float16", "int8"], AnyCase] = "float32"
+    algorithm: Annotated[str, Earlier(AVERAGED_WEIGHTS)] = AVERAGED_WEIGHTS  # of every part but the concept map
+
+    @field_validator("algorithm")
+    @classmethod
+    def _check_algorithm(cls, name: str) -> str:
+        if name == SUMMED_GRADIENTS:
+            raise ValueError(f'"{name}" teaches only the concept map, which always uses it. Remove the setting')
+        return name
 
     @classmethod
     def _with_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from fedaim.training.learner import Learner
 def kept_in_first_round(learner: Learner, origin: SiteOrigin, parts: Parts) -> set[str]:
     """Weights that the site has trained and the server lacks. They reach the server within its first update."""
     site = learner.member.name
-    new = [part for part in _newly_shared(site, origin, parts) if not (_gives_way(part) or part.sums_gradients)]
+    new = [part for part in _newly_shared(site, origin, parts) if not _gives_way(part)]
     is_inherited = origin.decoder == learner.member.decoder
     return {name for name in learner.model.shareable() if is_inherited and parts.of(site, name) in new}
 

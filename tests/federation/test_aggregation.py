@@ -9,9 +9,10 @@ from hypothesis.extra.numpy import arrays
 
 import fedaim
 from fedaim.aimnet.shared import InputShape, initial_encoder
+from fedaim.algorithms.averaged_weights import outer_step
 from fedaim.data.demo import write_demo
 from fedaim.federation.compression import compress, decompress
-from fedaim.server.aggregation import aggregate, outer_step, shares
+from fedaim.server.aggregation import aggregate, shares
 from fedaim.settings.file import load_federation
 from fedaim.settings.member import Member
 from fedaim.settings.schema import StrategySettings
