@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-import fedaim.launch
+import fedaim.transport
 from benchmarks.measuring import in_fresh_process, resident_mb
 from fedaim.clients.site import Site
 from fedaim.data.demo import write_demo
@@ -108,8 +108,8 @@ def serve_echoes(folder: str, count: int) -> tuple[float, float, float]:
     """The real ServerApp, with stand-in sites that answer at once; each reply is a fresh copy of the bytes."""
     from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
 
-    from fedaim.launch.flower.local_grid import LocalGrid
-    from fedaim.server.app import build_server_app
+    from fedaim.transport.local_grid import LocalGrid
+    from fedaim.transport.server_app import build_server_app
 
     hello = {"feature_width": 768, "grid": 6, "concepts": 894, "zero_shot": 1, "backbone": 0, "images": 100}
 

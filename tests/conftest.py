@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 from hypothesis import HealthCheck, settings
 
-import fedaim.launch  # turns Flower's telemetry off before anything imports it
+import fedaim.transport  # turns Flower's telemetry off before anything imports it
 from fedaim.data.demo import DEPLOYED_SITES, write_demo
 from tests.support import OPEN, STORED, TINY, run_cli
 

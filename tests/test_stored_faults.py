@@ -8,7 +8,7 @@ import pytest
 from fedaim.federation.protocol import fingerprint, terms
 from fedaim.launch.deploy.consent import on_servers_terms
 from fedaim.launch.deploy.kits import about_this_party, open_kit
-from fedaim.models.catalog import DEFAULTS
+from fedaim.settings.catalog import DEFAULTS
 from fedaim.settings.file import load_agreement
 from fedaim.storage.run_folder import RunFolder
 from tests.support import STORED

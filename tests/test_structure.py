@@ -9,10 +9,10 @@ import pytest
 
 import benchmarks
 import fedaim
-from fedaim.models import catalog
+from fedaim.settings import catalog
 
 PACKAGE = Path(fedaim.__file__).parent
-SEAM = {"catalog", "families", "folder", "seam"}
+SEAM = {"families", "folder", "seam"}
 
 
 def nodes_outside_models():
@@ -24,7 +24,7 @@ def nodes_outside_models():
 def test_nothing_outside_models_names_a_decoder():
     constants = [(path, node.value) for path, node in nodes_outside_models() if isinstance(node, ast.Constant)]
     naming = {path.name for path, value in constants if isinstance(value, str) and value in catalog.DECODERS}
-    assert naming == {"upgrades.py"}  # it records the first release's defaults
+    assert naming == {"catalog.py", "upgrades.py"}  # the second records the first release's defaults
 
 
 def test_nothing_outside_models_imports_more_than_the_seam():

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from fedaim.models.catalog import OwnPart
+from fedaim.settings.catalog import OwnPart
 from fedaim.settings.member import Member
 from fedaim.settings.schema import MIN_HIDDEN, SUMMED_GRADIENTS, Agreement
 

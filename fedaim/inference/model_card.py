@@ -18,7 +18,7 @@ from fedaim.eval.report import sent_before
 from fedaim.eval.results import ClientResult
 from fedaim.eval.scores import MAIN_METRIC
 from fedaim.features.regions import IMPORTED
-from fedaim.models.catalog import is_own_decoder
+from fedaim.settings.catalog import is_own_decoder
 from fedaim.storage.run_folder import RunFolder
 
 PIPELINES = {"captioning": "image-to-text", "vqa": "visual-question-answering"}

@@ -1,13 +1,1 @@
-"""Starts the two Flower apps, in one process or across machines. Internal."""
-
-import logging
-import os
-import warnings
-
-# Flower reads these when it is imported or starts, and nothing here should call home.
-os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
-os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
-# The set intersection library pins a protobuf that warns once for each of Flower's message files.
-warnings.filterwarnings("ignore", "Protobuf gencode version")
-# Flower's log would repeat ours, and could quote what a site sent.
-logging.getLogger("flwr").disabled = True
+"""Starts runs and comparisons, in one process or across machines."""

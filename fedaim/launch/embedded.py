@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from fedaim.clients.app import build_client_app
 from fedaim.clients.site import Site
 from fedaim.data.federation import load_datasets
 from fedaim.data.overlap import find_overlaps
@@ -12,14 +11,15 @@ from fedaim.data.samples import Dataset
 from fedaim.eval.report import write_run_report
 from fedaim.eval.results import ClientResult
 from fedaim.federation.protocol import terms
-from fedaim.launch.flower.local_grid import LocalGrid
 from fedaim.launch.going_on import Origin, find_origin
 from fedaim.launch.resuming import as_begun, as_continued, defaults_in
 from fedaim.machine.terminal import log
 from fedaim.models.families import open_features
-from fedaim.server.app import build_server_app
 from fedaim.settings.schema import Agreement, Federation
 from fedaim.storage.run_folder import RunFolder
+from fedaim.transport.client_app import build_client_app
+from fedaim.transport.local_grid import LocalGrid
+from fedaim.transport.server_app import build_server_app
 
 
 def run_federation(federation: Federation, out: Path, old: Path | None = None) -> list[ClientResult]:

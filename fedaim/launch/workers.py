@@ -18,7 +18,7 @@ from fedaim.algorithms import ALGORITHMS, Algorithm
 from fedaim.errors import FedaimError
 from fedaim.machine.devices import pick_device
 from fedaim.machine.terminal import log
-from fedaim.models import catalog
+from fedaim.settings import catalog
 
 USUAL_WORKERS = 4  # small models gain more from a process of their own than from more threads
 

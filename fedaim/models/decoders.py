@@ -12,13 +12,13 @@ from fedaim.models.captioning.nbt import NbtDecoder
 from fedaim.models.captioning.pointing import PointingCaptioner
 from fedaim.models.captioning.spatial import SpatialDecoder
 from fedaim.models.captioning.transformer import TransformerDecoder
-from fedaim.models.catalog import is_own_decoder
 from fedaim.models.on_aimnet import AimNetModel
 from fedaim.models.spec import ModelSpec
 from fedaim.models.vqa.ban import BanDecoder
 from fedaim.models.vqa.butd import ButdDecoder
 from fedaim.models.vqa.classifying import ClassifyingAnswerer
 from fedaim.settings.base import Task
+from fedaim.settings.catalog import is_own_decoder
 
 BUILT_IN: dict[str, type[nn.Module]] = {
     "spatial": SpatialDecoder,

@@ -8,8 +8,8 @@ from fedaim.features.backbones import Backbone, open_backbone
 from fedaim.features.batches import Batches
 from fedaim.features.extraction import FeatureFacts, Features
 from fedaim.features.pretrained import Pretrained
-from fedaim.models.catalog import Decoder
 from fedaim.models.seam import Family, LocalModel, Schedule
+from fedaim.settings.catalog import Decoder
 from fedaim.settings.member import Member
 from fedaim.settings.model import FeatureSettings
 from fedaim.settings.schema import Plan

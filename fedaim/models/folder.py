@@ -11,9 +11,9 @@ from safetensors.numpy import load, save
 
 from fedaim.errors import FedaimError
 from fedaim.features.model_folders import FROZEN
-from fedaim.models import catalog
 from fedaim.models.families import family_of
 from fedaim.models.seam import LocalModel
+from fedaim.settings import catalog
 from fedaim.settings.member import Member
 from fedaim.settings.model import FeatureSettings
 from fedaim.settings.stored import with_earlier_values

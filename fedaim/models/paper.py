@@ -16,7 +16,6 @@ from fedaim.models.building import bare_spec, paper_spec, start_from_site
 from fedaim.models.captioning.captioner import Captioner
 from fedaim.models.captioning.language_model import size_of
 from fedaim.models.captioning.self_critical import self_critical_stage
-from fedaim.models.catalog import DECODERS
 from fedaim.models.decoders import decoder_class, model_for
 from fedaim.models.families import family_of
 from fedaim.models.fit import notes_on
@@ -25,6 +24,7 @@ from fedaim.models.seam import Arm, Family, LocalModel, Stage
 from fedaim.models.spec import ModelSpec
 from fedaim.models.two_tasks import TwoTasks
 from fedaim.settings.base import OTHER_TASK, Task
+from fedaim.settings.catalog import DECODERS
 from fedaim.settings.member import Member
 from fedaim.settings.model import ModelSettings
 from fedaim.settings.schema import Plan

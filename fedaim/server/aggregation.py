@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from flwr.serverapp.strategy.fedtrimmedavg import trim_mean
 
 from fedaim.settings.member import Member
 from fedaim.settings.schema import StrategySettings
@@ -30,6 +29,11 @@ def weighted_mean(updates: Sequence[Arrays], parts: Sequence[float], names: Sequ
     return mean
 
 
+def _trimmed(stacked: np.ndarray, share: float) -> np.ndarray:
+    cut = int(share * len(stacked))
+    return np.partition(stacked, (cut, len(stacked) - cut - 1), axis=0)[cut : len(stacked) - cut].mean(axis=0)
+
+
 def aggregate(
     updates: Sequence[Arrays], parts: Sequence[float], names: Sequence[str], strategy: StrategySettings
 ) -> Arrays:
@@ -37,5 +41,5 @@ def aggregate(
     if strategy.name == "median":
         return {name: np.median([update[name] for update in updates], axis=0) for name in names}
     if strategy.name == "trimmed-mean":
-        return {name: trim_mean(np.stack([u[name] for u in updates]), strategy.trim) for name in names}
+        return {name: _trimmed(np.stack([u[name] for u in updates]), strategy.trim) for name in names}
     return weighted_mean(updates, parts, names)

@@ -4,7 +4,6 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from flwr.app import ArrayRecord, Message, RecordDict
 from safetensors.numpy import save
 
 from fedaim.algorithms import algorithm_of
@@ -16,8 +15,9 @@ from fedaim.federation.protocol import FINISH, TRAIN, TRAIN_NUMBERS, VERDICT_NUM
 from fedaim.machine.terminal import log
 from fedaim.server import replies
 from fedaim.server.aggregation import aggregate, shares
-from fedaim.server.link import Link, as_record
+from fedaim.server.link import Link, Request
 from fedaim.server.outcome import Outcome, RoundFailed
+from fedaim.server.replies import Received
 from fedaim.server.roster import Roster
 from fedaim.server.secure import secure_mean
 from fedaim.server.state import ORIGIN, ServerState
@@ -36,7 +36,7 @@ class Coordinator:
     def __init__(self, agreement: Agreement, link: Link, folder: Path, deployed: bool, activity: ActivityFile) -> None:
         self.agreement, self.link, self.folder, self.deployed = agreement, link, folder, deployed
         self.activity = activity
-        self.members = {member.name: member for member in agreement.clients if member.name in link.nodes}
+        self.members = {member.name: member for member in agreement.clients if member.name in link.sites}
         self.parts, self.state = Parts(agreement), ServerState()
         self.algorithms = {part.group: algorithm_of(agreement, part) for part in self.parts}
         self.checkpoint = self.state.checkpoint(folder)
@@ -98,23 +98,23 @@ class Coordinator:
         if len(usable) < self.link.quorum:
             raise RoundFailed(self.roster.too_few(usable))
 
-    def _with_weights(self, names: Sequence[str], **config: int) -> dict[str, RecordDict]:
-        """A request for each site. Sites that receive the same parts share one encoding of them."""
-        records: dict[tuple[bool, ...], ArrayRecord] = {}
+    def _with_weights(self, names: Sequence[str], **config: int) -> dict[str, Request]:
+        """A request for each site. Sites that receive the same parts share one copy of them."""
+        weights: dict[tuple[bool, ...], Arrays] = {}
         requests = {}
         for name in names:
-            if (kind := tuple(name in part.receivers for part in self.parts)) not in records:
-                records[kind] = as_record(self.state.weights_for(name, self.parts))
-            requests[name] = self.link.content(records[kind], **self.state.progress_of(name), **config)
+            if (kind := tuple(name in part.receivers for part in self.parts)) not in weights:
+                weights[kind] = self.state.weights_for(name, self.parts)
+            requests[name] = Request(weights[kind], self.state.progress_of(name) | config)
         return requests
 
     def _trained_by(self, name: str) -> Arrays:
         return self.parts.trained_by(name, self.state.weights_for(name, self.parts))
 
-    def _open_mean(self, requests: dict[str, RecordDict]) -> Outcome:
+    def _open_mean(self, requests: dict[str, Request]) -> Outcome:
         strategy = self.agreement.strategy
 
-        def read(name: str, message: Message) -> Reply:
+        def read(name: str, message: Received) -> Reply:
             visible = self.parts.sent_by(name, masked=False)
             shapes = {key: a.shape for key, a in self._trained_by(name).items() if self.parts.of(name, key) in visible}
             update = replies.read_update(message, wire_layout(shapes, strategy.precision))
@@ -161,8 +161,8 @@ class Coordinator:
         self.activity.pause("collecting the sites' final scores")
         answered: set[str] = set()
 
-        def keep(name: str, message: Message) -> None:
-            if not message.has_error():
+        def keep(name: str, message: Received) -> None:
+            if message.error is None:
                 answered.add(name)
             state.results[name] = replies.read_numbers(message, (*FINAL_NUMBERS, *VERDICT_NUMBERS))
             self.checkpoint.save()

@@ -1,16 +1,17 @@
-"""Talks to sites by name over a Flower Grid, with a timeout, and asks again after a site reconnects."""
+"""All that the server knows of the way to its sites. `fedaim.transport` carries the messages."""
 
 import math
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
-from flwr.serverapp import Grid
+import numpy as np
 
-from fedaim.federation.protocol import ARRAYS, CONFIG, NOTICE, REPLY_UNUSABLE, fingerprint
+from fedaim.federation.protocol import NOTICE, REPLY_UNUSABLE
 from fedaim.machine.terminal import log
-from fedaim.server.replies import BadReply
+from fedaim.server.replies import BadReply, Received
 from fedaim.settings.schema import Agreement
 from fedaim.storage.checkpoints import Arrays
 
@@ -18,17 +19,33 @@ POLL_SECONDS, NOTICE_SECONDS = 0.1, 10
 T = TypeVar("T")
 
 
-class Link:
-    def __init__(self, grid: Grid, nodes: Mapping[str, int], agreement: Agreement) -> None:
-        """`nodes` comes from the registered keys, never from what a site says of itself."""
-        self.grid, self.nodes, self.timeout = grid, nodes, agreement.faults.timeout
-        self.quorum = math.ceil(round(agreement.faults.quorum * len(nodes), 6))
-        self._fingerprint = fingerprint(agreement)
+@dataclass(frozen=True)
+class Request:
+    arrays: Arrays = field(default_factory=dict)  # requests that hold the same dict share one encoding of it
+    config: dict[str, Any] = field(default_factory=dict)
 
+
+class Link(ABC):
+    def __init__(self, sites: Collection[str], agreement: Agreement) -> None:
+        self.sites, self.timeout = sites, agreement.faults.timeout
+        self.quorum = math.ceil(round(agreement.faults.quorum * len(sites), 6))
+
+    @abstractmethod
     def sessions(self) -> dict[str, str]:
         """The sites that are online, and since when."""
-        since = {node.node_id: node.last_activated_at for node in self.grid.get_nodes()}
-        return {name: since[node] for name, node in self.nodes.items() if node in since}
+
+    @abstractmethod
+    def exchange(self, kind: str, requests: Mapping[str, Request], seconds: float) -> Iterator[tuple[str, Received]]:
+        """Replies as they come, for at most so many seconds. A site that reconnects is asked again."""
+
+    @abstractmethod
+    def masked_sum(
+        self, requests: Mapping[str, Request], check: Callable[[set[str]], None]
+    ) -> tuple[np.ndarray, dict[str, dict[str, float]]]:
+        """The sum of the sites' vectors, and the numbers of each site in it. Raises RoundFailed if there is none.
+
+        `check` is given those sites before the sum is unmasked, and may raise.
+        """
 
     def wait_for(self, names: Collection[str], seconds: float) -> None:
         deadline, shown = time.monotonic() + seconds, None
@@ -51,20 +68,16 @@ class Link:
             shown = True
             time.sleep(POLL_SECONDS)
 
-    def content(self, arrays: Arrays | ArrayRecord | None = None, **config: Any) -> RecordDict:
-        record = arrays if isinstance(arrays, ArrayRecord) else as_record(arrays or {})
-        return RecordDict({ARRAYS: record, CONFIG: ConfigRecord({"agreement": self._fingerprint, **config})})
-
-    def ask(self, kind: str, requests: Mapping[str, RecordDict], read: Callable[[str, Message], T]) -> dict[str, T]:
+    def ask(self, kind: str, requests: Mapping[str, Request], read: Callable[[str, Received], T]) -> dict[str, T]:
         """What `read` makes of each reply, in the order of `requests`. The other sites are named in the log."""
         answers, refused, unaware = {}, set(), []
-        for name, reply in self._exchange(kind, requests, self.timeout):
+        for name, reply in self.exchange(kind, requests, self.timeout):
             try:
                 answers[name] = read(name, reply)
             except BadReply as fault:
                 log.warning("%s %s.", name, fault)
                 refused.add(name)
-                if not reply.has_error():
+                if reply.error is None:
                     unaware.append(name)
         for name in requests.keys() - answers.keys() - refused:
             log.warning("%s did not answer.", name)
@@ -73,31 +86,5 @@ class Link:
 
     def notify(self, names: Collection[str], notice: int) -> None:
         """Tell sites why they were left out."""
-        for _ in self._exchange(NOTICE, {name: self.content(notice=notice) for name in names}, NOTICE_SECONDS):
+        for _ in self.exchange(NOTICE, {name: Request(config={"notice": notice}) for name in names}, NOTICE_SECONDS):
             pass
-
-    def _exchange(self, kind: str, requests: Mapping[str, RecordDict], seconds: float) -> Iterator[tuple[str, Message]]:
-        deadline = time.monotonic() + seconds
-        waiting = set(requests)
-        asked_in: dict[str, str] = {}  # the session in which each site was asked
-        ids: dict[str, str] = {}
-        while waiting and time.monotonic() < deadline:
-            sessions = self.sessions()
-            # A site that has reconnected may have lost the request.
-            due = [n for n in requests if n in waiting and n in sessions and asked_in.get(n) != sessions[n]]
-            for name in due:
-                message = Message(requests[name], self.nodes[name], kind, ttl=self.timeout)
-                ids = {key: other for key, other in ids.items() if other != name}
-                ids |= dict.fromkeys(self.grid.push_messages([message]), name)
-                asked_in[name] = sessions[name]
-            for reply in self.grid.pull_messages(list(ids)):
-                name = ids.pop(reply.metadata.reply_to_message_id)
-                waiting.remove(name)
-                yield name, reply
-            if not any(name in sessions for name in ids.values()):
-                return
-            time.sleep(POLL_SECONDS)
-
-
-def as_record(arrays: Arrays) -> ArrayRecord:
-    return ArrayRecord({name: Array(array) for name, array in arrays.items()})

@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from flwr.app import Message
-
 from fedaim.federation.overlap import Overlap, check_topology
 from fedaim.federation.protocol import OVERLAP_ANSWER, OVERLAP_ASK, OVERLAP_COUNT, overlap_numbers
 from fedaim.machine.terminal import log
-from fedaim.server.link import Link
-from fedaim.server.replies import read_arrays, read_numbers
+from fedaim.server.link import Link, Request
+from fedaim.server.replies import Received, read_arrays, read_numbers
 from fedaim.settings.base import SPLITS
 from fedaim.settings.member import Member
 from fedaim.settings.schema import Agreement
@@ -26,7 +24,7 @@ def private_overlaps(
     """
     names = [member.name for member in agreement.clients]
 
-    def read(name: str, message: Message) -> Arrays:
+    def read(name: str, message: Received) -> Arrays:
         return read_arrays(message)
 
     def relay(sent: dict[str, Arrays], parts: Sequence[str], to: str) -> Arrays:
@@ -38,11 +36,11 @@ def private_overlaps(
             if sender != to and (key := f"{names.index(to)}.{part}") in arrays
         }
 
-    asked = link.ask(OVERLAP_ASK, {member.name: link.content() for member in present}, read)
-    answers = link.ask(OVERLAP_ANSWER, {name: link.content(relay(asked, SPLITS, name)) for name in asked}, read)
+    asked = link.ask(OVERLAP_ASK, {member.name: Request() for member in present}, read)
+    answers = link.ask(OVERLAP_ANSWER, {name: Request(relay(asked, SPLITS, name)) for name in asked}, read)
     counts = link.ask(
         OVERLAP_COUNT,
-        {name: link.content(relay(answers, ("setup", *SPLITS), name)) for name in answers},
+        {name: Request(relay(answers, ("setup", *SPLITS), name)) for name in answers},
         lambda name, message: read_numbers(message, overlap_numbers(len(names))),
     )
     overlaps = [

@@ -2,13 +2,14 @@
 
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, Message
 
 from fedaim.federation.compression import Layout, decompress
-from fedaim.federation.protocol import ARRAYS, EXTRACTOR_NUMBERS, NUMBERS, REASONS
+from fedaim.federation.protocol import EXTRACTOR_NUMBERS, REASONS
 from fedaim.storage.checkpoints import Arrays
 
 MAX_IMAGES = 10_000_000
@@ -17,18 +18,35 @@ MAX_CHANGE = 1_000.0  # of one weight in one round; honest updates are thousands
 _NPY_HEADER = 256
 
 
+class Encoded(Protocol):
+    """A tensor as it arrived, so that its size can be checked before it is read."""
+
+    data: bytes
+
+    def numpy(self) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Received:
+    """A reply that nothing has checked yet."""
+
+    arrays: Mapping[str, Encoded] = field(default_factory=dict)
+    numbers: dict[str, Any] = field(default_factory=dict)
+    error: int | None = None
+
+
 class BadReply(Exception):
     """Completes the sentence "SITE ..."."""
 
 
-def check_error(message: Message) -> None:
-    if message.has_error():
-        raise BadReply(REASONS.get(message.error.code, "could not be reached"))
+def check_error(message: Received) -> None:
+    if message.error is not None:
+        raise BadReply(REASONS.get(message.error, "could not be reached"))
 
 
-def read_numbers(message: Message, allowed: Collection[str]) -> dict[str, float]:
+def read_numbers(message: Received, allowed: Collection[str]) -> dict[str, float]:
     check_error(message)
-    return check_numbers(dict(message.content.metric_records.get(NUMBERS, {})), allowed)
+    return check_numbers(message.numbers, allowed)
 
 
 def check_numbers(given: dict, allowed: Collection[str]) -> dict[str, float]:
@@ -37,10 +55,10 @@ def check_numbers(given: dict, allowed: Collection[str]) -> dict[str, float]:
     return given
 
 
-def read_arrays(message: Message, layout: Layout | None = None) -> Arrays:
+def read_arrays(message: Received, layout: Layout | None = None) -> Arrays:
     """With a layout, exactly its names, shapes and types."""
     check_error(message)
-    record = message.content.array_records.get(ARRAYS, ArrayRecord())
+    record = message.arrays
     if layout is None:
         return {name: _decode(array) for name, array in record.items()}
     if set(record) != set(layout):
@@ -55,7 +73,7 @@ def read_arrays(message: Message, layout: Layout | None = None) -> Arrays:
     return arrays
 
 
-def read_update(message: Message, layout: Layout) -> Arrays:
+def read_update(message: Received, layout: Layout) -> Arrays:
     with np.errstate(all="ignore"):
         return check_values(decompress(read_arrays(message, layout)))
 
@@ -79,7 +97,7 @@ def is_tensor_name(name: str) -> bool:
     return re.fullmatch(r"[A-Za-z0-9_.]{1,200}", name) is not None
 
 
-def _decode(array: Array) -> np.ndarray:
+def _decode(array: Encoded) -> np.ndarray:
     try:
         return np.asarray(array.numpy(), order="C")
     except Exception:  # NumPy raises many kinds on a forged header; it never unpickles here

@@ -3,17 +3,15 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from flwr.app import Message
-
 from fedaim.errors import FedaimError
 from fedaim.federation.parts import Part, Parts
 from fedaim.federation.protocol import AHEAD, EXTRACTOR_NUMBERS, HELLO, HELLO_NUMBERS, OTHER_FEATURES
 from fedaim.machine.terminal import log
 from fedaim.server import replies
-from fedaim.server.link import Link
+from fedaim.server.link import Link, Request
 from fedaim.server.outcome import RoundFailed
 from fedaim.server.overlap import private_overlaps
-from fedaim.server.replies import BadReply
+from fedaim.server.replies import BadReply, Received
 from fedaim.server.state import ServerState
 from fedaim.settings.member import Member
 from fedaim.settings.schema import Agreement
@@ -33,7 +31,7 @@ class Greeting:
 class Roster:
     def __init__(self, agreement: Agreement, parts: Parts, link: Link, state: ServerState) -> None:
         self.agreement, self.parts, self.link, self.state = agreement, parts, link, state
-        self._members = {member.name: member for member in agreement.clients if member.name in link.nodes}
+        self._members = {member.name: member for member in agreement.clients if member.name in link.sites}
         self._greetings: dict[str, Greeting] = {}
         self._ahead: set[str] = set()
 
@@ -60,7 +58,7 @@ class Roster:
         online = self.link.sessions()
         self._greetings = {name: g for name, g in self._greetings.items() if online.get(name) == g.session}
         requests = {
-            name: self.link.content(None, start=bool(self._unstarted(name)), **self.state.progress_of(name))
+            name: Request(config={"start": bool(self._unstarted(name)), **self.state.progress_of(name)})
             for name in online
             if name not in self._greetings
         }
@@ -76,9 +74,9 @@ class Roster:
         own = (part for part in self.parts if part.starts_at_site and name in part.trainers)
         return [part for part in own if part.group not in self.state.weights]
 
-    def _read(self, name: str, message: Message) -> Greeting:
+    def _read(self, name: str, message: Received) -> Greeting:
         self._ahead.discard(name)
-        if message.has_error() and message.error.code == AHEAD:
+        if message.error == AHEAD:
             self._ahead.add(name)
         numbers = {key: int(value) for key, value in replies.read_numbers(message, HELLO_NUMBERS).items()}
         if not 1 <= (images := numbers.get("images", 1)) <= replies.MAX_IMAGES:

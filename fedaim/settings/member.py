@@ -12,9 +12,9 @@ from pydantic import (
 )
 
 from fedaim.errors import suggest
-from fedaim.models import catalog
-from fedaim.models.catalog import Decoder, OwnPart, is_own_decoder
+from fedaim.settings import catalog
 from fedaim.settings.base import AnyCase, Earlier, ModelName, Settings, Task
+from fedaim.settings.catalog import Decoder, OwnPart, is_own_decoder
 from fedaim.settings.data import DataSettings
 
 DecoderName = Annotated[str, AfterValidator(lambda name: (name if is_own_decoder(name) else name.lower()).strip())]

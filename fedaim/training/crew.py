@@ -20,9 +20,9 @@ from torch import Tensor, distributed
 from fedaim.data.samples import Sample
 from fedaim.machine.devices import autocast, pick_device
 from fedaim.machine.terminal import log
-from fedaim.models import catalog
 from fedaim.models.families import family_of
 from fedaim.models.seam import LocalModel, Pass
+from fedaim.settings import catalog
 
 PATIENCE = timedelta(days=365)  # the first process may wait that long for the server
 

@@ -14,10 +14,11 @@ from flwr.superlink.main import create_app
 from fedaim.federation import protocol
 from fedaim.launch.deploy.certificates import new_authority, site_keys
 from fedaim.launch.deploy.kits import open_kit, split_address
-from fedaim.launch.flower.superlink import superlink
-from fedaim.launch.flower.supernode import SuperNode
-from fedaim.server.link import Link
+from fedaim.launch.deploy.server import listening
+from fedaim.server.link import Request
 from fedaim.server.replies import check_error
+from fedaim.transport.grid_link import GridLink
+from fedaim.transport.supernode import SuperNode
 from tests.deployment.processes import SITES
 from tests.support import plant_marker
 
@@ -30,8 +31,8 @@ def deployment(deploy):
 @pytest.fixture
 def link(deployment):
     kit = open_kit(deployment.kit("server"), for_server=True)
-    with superlink(kit, *split_address(kit.address)) as (grid, nodes):
-        yield Link(grid, nodes, kit.agreement)
+    with listening(kit, *split_address(kit.address)) as (grid, nodes):
+        yield GridLink(grid, nodes, kit.agreement)
 
 
 @pytest.fixture
@@ -44,7 +45,7 @@ def nodes(deployment, link):
 
 
 def ask(link, site):
-    (key,) = link.grid.push_messages([Message(link.content(), link.nodes[site], protocol.HELLO)])
+    (key,) = link.grid.push_messages([Message(RecordDict(), link.nodes[site], protocol.HELLO)])
     return key
 
 
@@ -104,7 +105,7 @@ def test_an_upload_over_the_limit_is_refused(link, nodes, monkeypatch, repeats):
 
 
 def test_a_slow_site_is_left_out_and_skips_what_it_missed(link, nodes, caplog):
-    assert link.ask(protocol.TRAIN, {"site-a": link.content(round=1)}, lambda _, reply: check_error(reply)) == {}
+    assert link.ask(protocol.TRAIN, {"site-a": Request(config={"round": 1})}, lambda _, reply: check_error(reply)) == {}
     assert "site-a did not answer" in caplog.text
     ask(link, "site-a")
     assert nodes[0].receive().metadata.message_type == protocol.HELLO and nodes[0].receive() is None

@@ -16,7 +16,7 @@ from fedaim import FedaimError
 from fedaim.federation.protocol import fingerprint
 from fedaim.launch.deploy import certificates, consent, contact, membership
 from fedaim.launch.deploy.kits import open_kit, split_address
-from fedaim.launch.flower.superlink import superlink
+from fedaim.launch.deploy.server import listening
 from tests.support import STORED, contents_of
 
 
@@ -110,7 +110,7 @@ def test_a_key_that_others_can_read_is_warned_of_wherever_it_is_used(cli, kits, 
     assert "site-a/private.key: others can read" in client.err
     (kits / "server/private.key").chmod(0o640)
     server = open_kit(kits / "server", for_server=True)
-    with superlink(server, *split_address(server.address)):
+    with listening(server, *split_address(server.address)):
         assert "server/private.key: others can read" in caplog.text
 
 
@@ -118,7 +118,7 @@ def test_an_expired_certificate_is_named_as_that(deploy, monkeypatch):
     monkeypatch.setattr(certificates, "VALID_FOR", timedelta(hours=-1))
     deployment = deploy()
     server = open_kit(deployment.kit("server"), for_server=True)
-    with superlink(server, *split_address(server.address)), pytest.raises(FedaimError) as refusal:
+    with listening(server, *split_address(server.address)), pytest.raises(FedaimError) as refusal:
         contact.ask_about(open_kit(deployment.kit("site-a"), for_server=False))
     assert "has expired. The organiser runs `fedaim renew`" in str(refusal.value)
 

@@ -18,9 +18,9 @@ from fedaim.data.demo import write_demo
 from fedaim.federation import protocol
 from fedaim.launch.deploy import contact
 from fedaim.launch.deploy.kits import open_kit, split_address
-from fedaim.launch.flower import route
-from fedaim.launch.flower.superlink import superlink
-from fedaim.launch.flower.supernode import SuperNode
+from fedaim.launch.deploy.server import listening
+from fedaim.transport import route
+from fedaim.transport.supernode import SuperNode
 from tests.deployment.processes import SITES
 from tests.deployment.test_faults import EVERYONE, assert_as_if_nothing_happened
 from tests.proxy import name_proxy, running_proxy
@@ -59,7 +59,7 @@ def test_a_proxy_that_cannot_be_used_is_refused_without_showing_its_password(mon
 def served(deploy):
     deployment = deploy()
     kit = open_kit(deployment.kit("server"), for_server=True)
-    with superlink(kit, *split_address(kit.address)) as (grid, nodes):
+    with listening(kit, *split_address(kit.address)) as (grid, nodes):
         yield SimpleNamespace(
             deployment=deployment, grid=grid, node=nodes["site-a"], kit=open_kit(deployment.kit("site-a"), False)
         )

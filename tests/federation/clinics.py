@@ -6,20 +6,20 @@ from html import unescape
 import tomli_w
 
 import fedaim
-from fedaim.clients.app import build_client_app
 from fedaim.clients.privacy import epsilon
 from fedaim.clients.site import Site
 from fedaim.data.dataset import load_dataset
 from fedaim.federation.protocol import terms
 from fedaim.inference.export import export
 from fedaim.launch.embedded import identity
-from fedaim.launch.flower.local_grid import LocalGrid
 from fedaim.launch.going_on import find_origin
 from fedaim.models.families import open_features
-from fedaim.server.app import build_server_app
 from fedaim.settings.file import load_federation
 from fedaim.settings.schema import PrivacySettings
 from fedaim.storage.run_folder import RunFolder
+from fedaim.transport.client_app import build_client_app
+from fedaim.transport.local_grid import LocalGrid
+from fedaim.transport.server_app import build_server_app
 from tests.data.sites import png
 from tests.support import TINY
 

@@ -1,6 +1,6 @@
 import pytest
 
-from fedaim.launch.flower.local_grid import LocalGrid
+from fedaim.transport.local_grid import LocalGrid
 
 
 @pytest.fixture

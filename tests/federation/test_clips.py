@@ -13,8 +13,8 @@ from fedaim.aimnet.frames import pool_frames
 from fedaim.data import clips
 from fedaim.data.demo import write_clips, write_demo
 from fedaim.features.frames import padded
-from fedaim.models.catalog import DECODERS
 from fedaim.models.folder import read_model
+from fedaim.settings.catalog import DECODERS
 from fedaim.training.trainer import Trainer
 from tests.data.volumes import rearranged, voxels, write_nifti, write_series, write_video
 from tests.support import TINY, as_flags, scores_and_models

@@ -12,8 +12,8 @@ from torch.nn import functional as F
 import fedaim
 from fedaim.cli.main import main
 from fedaim.data.demo import write_demo
-from fedaim.models import catalog
 from fedaim.models.seam import Arm, Family, LocalModel
+from fedaim.settings import catalog
 from fedaim.training.trainer import Trainer
 from tests.deployment.processes import deploy_pair
 from tests.support import OPEN, as_flags, scores_and_models, server_weights

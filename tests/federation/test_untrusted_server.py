@@ -12,8 +12,6 @@ from hypothesis import strategies as st
 
 import fedaim
 from fedaim import FedaimError
-from fedaim.clients.app import build_client_app
-from fedaim.clients.masking import masking_mod
 from fedaim.clients.privacy import clip_and_noise
 from fedaim.clients.site import Site
 from fedaim.data.demo import write_demo
@@ -21,10 +19,12 @@ from fedaim.data.federation import load_datasets
 from fedaim.features.extraction import Features
 from fedaim.federation.masks import MODULUS, expand_mask
 from fedaim.federation.protocol import fingerprint
-from fedaim.launch.flower.local_grid import LocalGrid
 from fedaim.settings.file import load_federation
 from fedaim.settings.schema import PrivacySettings
 from fedaim.storage.run_folder import RunFolder
+from fedaim.transport.client_app import build_client_app
+from fedaim.transport.local_grid import LocalGrid
+from fedaim.transport.masking import masking_mod
 from tests.support import OPEN
 
 CLIP = 0.01

@@ -9,13 +9,13 @@ from safetensors.numpy import load_file
 
 import fedaim
 from fedaim import FedaimError
-from fedaim.clients.app import build_client_app
 from fedaim.clients.privacy import clip_and_noise, epsilon
 from fedaim.clients.site import Site
 from fedaim.data.demo import write_demo
 from fedaim.launch import embedded
-from fedaim.models.catalog import find
+from fedaim.settings.catalog import find
 from fedaim.settings.schema import PrivacySettings
+from fedaim.transport.client_app import build_client_app
 from tests.support import OPEN, plant_marker, server_weights
 
 MARKER = "zqxjmarker"

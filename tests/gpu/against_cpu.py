@@ -15,8 +15,8 @@ from fedaim.features.batches import Batches
 from fedaim.features.cache import FeatureCache
 from fedaim.features.extraction import Features
 from fedaim.machine import devices
-from fedaim.models.catalog import DECODERS
 from fedaim.models.families import family_of, new_model, schedule_of
+from fedaim.settings.catalog import DECODERS
 from fedaim.settings.file import load_federation
 from fedaim.training.trainer import Trainer
 from tests.models.tiny import TwoObjects

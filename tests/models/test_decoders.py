@@ -9,9 +9,9 @@ from PIL import Image
 
 from fedaim.data.samples import Sample
 from fedaim.models.captioning.beam_search import LENGTH_PENALTY, beam_search
-from fedaim.models.catalog import find
 from fedaim.models.texts import pad_texts
 from fedaim.models.vocabulary import END, PAD, START, UNKNOWN
+from fedaim.settings.catalog import find
 from fedaim.settings.member import Member
 from tests.models.tiny import train, trained_from_scratch, untrained
 

@@ -10,8 +10,8 @@ from fedaim.features.batches import Batches
 from fedaim.features.cache import FeatureCache
 from fedaim.features.extraction import Features
 from fedaim.features.regions import pack_regions
-from fedaim.models.catalog import find, names_for
 from fedaim.models.families import new_model, schedule_of
+from fedaim.settings.catalog import find, names_for
 from fedaim.settings.schema import Plan
 from fedaim.training.trainer import Trainer
 from tests.support import write_images

@@ -7,8 +7,8 @@ import pytest
 import fedaim
 from fedaim.clients.audit import AuditLog
 from fedaim.clients.privacy import epsilon
-from fedaim.launch.flower.local_grid import LocalGrid
 from fedaim.settings.schema import PrivacySettings
+from fedaim.transport.local_grid import LocalGrid
 from tests.federation.clinics import text_of
 from tests.support import OPEN, as_flags
 

@@ -13,9 +13,9 @@ from fedaim.errors import FedaimError
 from fedaim.launch.deploy.certificates import expiry_warning, public_bytes
 from fedaim.launch.deploy.consent import on_servers_terms
 from fedaim.launch.deploy.kits import AUTHORITY, Kit, about_this_party, key_id
-from fedaim.launch.flower.fleet import MAX_SECONDS_AHEAD, MAX_SECONDS_BEHIND
-from fedaim.launch.flower.gate import ABOUT
-from fedaim.launch.flower.route import route_to
+from fedaim.transport.fleet import MAX_SECONDS_AHEAD, MAX_SECONDS_BEHIND
+from fedaim.transport.gate import ABOUT
+from fedaim.transport.route import route_to
 
 _NOT_YET_VALID, _EXPIRED = 9, 10  # OpenSSL's codes
 

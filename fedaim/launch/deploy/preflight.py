@@ -16,12 +16,12 @@ from fedaim.errors import FedaimError
 from fedaim.launch.deploy import contact
 from fedaim.launch.deploy.kits import PRIVATE_KEY, Kit, exposure
 from fedaim.launch.deploy.site_file import load_site
-from fedaim.launch.flower.route import route_to
 from fedaim.machine.caches import cache_folder
 from fedaim.machine.devices import pick_device
 from fedaim.models.families import try_loading
 from fedaim.settings import derived
 from fedaim.training.estimate import estimate
+from fedaim.transport.route import route_to
 
 
 def preflight(kit: Kit, site_file: Path, out: Path) -> list[tuple[str, str, str]]:

@@ -1,6 +1,7 @@
 """`fedaim server`: the SuperLink and the ServerApp. It needs no site's files."""
 
 import json
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,18 +10,20 @@ from fedaim.eval.report import write_run_report
 from fedaim.eval.results import Assessment, ClientResult, RoundRecord
 from fedaim.federation.overlap import Overlap
 from fedaim.federation.protocol import VERDICT_NUMBERS, terms
+from fedaim.launch.deploy.about import About
 from fedaim.launch.deploy.certificates import expiry_warning
-from fedaim.launch.deploy.kits import Kit, default_interface, split_address
+from fedaim.launch.deploy.kits import CERTIFICATE, PRIVATE_KEY, Kit, default_interface, split_address, warn_if_exposed
 from fedaim.launch.deploy.membership import next_agreement
-from fedaim.launch.flower.superlink import superlink
 from fedaim.launch.going_on import find_origin
 from fedaim.launch.resuming import agreement_of
 from fedaim.machine.terminal import log
-from fedaim.server.app import build_server_app
 from fedaim.server.state import ServerState
 from fedaim.settings import derived
 from fedaim.settings.schema import Agreement
 from fedaim.storage.run_folder import RunFolder
+from fedaim.transport.server_app import build_server_app
+from fedaim.transport.superlink import superlink
+from fedaim.transport.superlink_grid import SuperLinkGrid
 
 
 def serve(kit: Kit, out: Path, listen: str | None = None, old: Path | None = None) -> list[ClientResult]:
@@ -32,7 +35,7 @@ def serve(kit: Kit, out: Path, listen: str | None = None, old: Path | None = Non
     host = host if listen else default_interface(host)
     origin = find_origin(folder, old, "server", agreement, ())
     with origin.claim(folder, {"kind": "server", "settings": terms(agreement)}):
-        with superlink(kit, host, port) as (grid, nodes):
+        with listening(kit, host, port) as (grid, nodes):
             log.info("Listening on %s:%d", host, port)
             grid.serve(build_server_app(agreement, nodes, folder.server, deployed=True))
         state = ServerState.load(folder.server)
@@ -40,6 +43,13 @@ def serve(kit: Kit, out: Path, listen: str | None = None, old: Path | None = Non
         verdicts = [found for r in results if (found := Comparison.shared_by(r, state.results.get(r.name, {})))]
         write_run_report(folder, agreement, results, [Overlap(**overlap) for overlap in state.overlaps or ()], verdicts)
     return results
+
+
+def listening(kit: Kit, host: str, port: int) -> AbstractContextManager[tuple[SuperLinkGrid, dict[str, int]]]:
+    """A site is known by its registered key, never by what it says of itself."""
+    warn_if_exposed(kit.folder / PRIVATE_KEY)
+    keys = {member.name: kit.sites[member.name] for member in kit.agreement.clients if member.name in kit.sites}
+    return superlink(host, port, kit.folder / CERTIFICATE, kit.folder / PRIVATE_KEY, keys, About(kit))
 
 
 def _for_this_run(kit: Kit, folder: RunFolder) -> Agreement:

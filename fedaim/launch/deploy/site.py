@@ -5,9 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 import httpx
-from flwr.app import Context, RecordDict
 
-from fedaim.clients.app import build_client_app
 from fedaim.clients.overlap import saved_overlaps
 from fedaim.clients.site import Site
 from fedaim.data.dataset import load_dataset
@@ -24,7 +22,6 @@ from fedaim.launch.deploy import consent, contact
 from fedaim.launch.deploy.kits import PRIVATE_KEY, Kit, warn_if_exposed
 from fedaim.launch.deploy.site_file import load_site
 from fedaim.launch.embedded import identity, log_notes, train_federated
-from fedaim.launch.flower.supernode import BUSY_INTERVAL, SuperNode
 from fedaim.launch.going_on import find_origin
 from fedaim.machine.terminal import log
 from fedaim.models.families import open_features
@@ -32,6 +29,8 @@ from fedaim.settings import derived
 from fedaim.settings.schema import Agreement
 from fedaim.storage.activity import ActivityFile
 from fedaim.storage.run_folder import RunFolder
+from fedaim.transport.client_app import build_client_app
+from fedaim.transport.supernode import BUSY_INTERVAL, Answerer, SuperNode, kind_of
 
 POLL_SECONDS, RETRY_SECONDS = 0.5, 2
 STALE_SECONDS = 2 * BUSY_INTERVAL + 30  # by then the server has dropped a connection that died
@@ -161,18 +160,18 @@ def _answer_until_finished(kit: Kit, site: Site) -> None:
 
 def _answer(node: SuperNode, site: Site, activity: ActivityFile) -> None:
     failures: list[Exception] = []
-    app, context = build_client_app(site, failures.append), Context(0, 0, {}, RecordDict(), {})
+    answerer = Answerer(build_client_app(site, failures.append))
     while True:
         activity.update(doing="waiting for the server's next request", connected=[site.member.name])
         if (message := node.receive()) is None:
             time.sleep(POLL_SECONDS)
             continue
-        kind, done = message.metadata.message_type, site.done
+        kind, done = kind_of(message), site.done
         if kind == protocol.TRAIN:
             activity.begin_round("training")
         elif kind == protocol.FINISH:
             activity.pause("choosing and testing its final model")
-        reply = app(message, context)
+        reply = answerer.reply_to(message)
         try:
             is_delivered = node.send(reply)
         finally:

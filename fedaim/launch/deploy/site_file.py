@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from fedaim.errors import FedaimError
 from fedaim.launch.deploy.kits import Kit
-from fedaim.models.catalog import is_own_decoder
 from fedaim.settings.base import Location, ModelName
+from fedaim.settings.catalog import is_own_decoder
 from fedaim.settings.data import DataSettings
 from fedaim.settings.derived import with_models_at
 from fedaim.settings.file import check_settings, read_toml

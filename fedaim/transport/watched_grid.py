@@ -9,10 +9,10 @@ from flwr.serverapp import Grid
 from flwr.supercore.run import Run
 
 from fedaim.federation import protocol
-from fedaim.server.polling_grid import PollingGrid
 from fedaim.storage.activity import ActivityFile
 from fedaim.storage.run_folder import RunFolder
 from fedaim.storage.traffic import Traffic
+from fedaim.transport.grid import PollingGrid
 
 _TASKS = {
     protocol.HELLO: "is being greeted",

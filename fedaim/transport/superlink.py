@@ -4,8 +4,10 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 import uvicorn
 from flwr.common.constant import NOOP_ACCOUNT_NAME, NOOP_FLWR_AID
@@ -13,33 +15,34 @@ from flwr.supercore.constant import NodeStatus
 from flwr.superlink.main import create_app
 
 from fedaim.errors import FedaimError
-from fedaim.launch.deploy.about import About
-from fedaim.launch.deploy.kits import CERTIFICATE, PRIVATE_KEY, Kit, warn_if_exposed
-from fedaim.launch.flower.gate import Gate
-from fedaim.launch.flower.link_grid import LinkGrid
+from fedaim.transport.gate import Gate
+from fedaim.transport.superlink_grid import SuperLinkGrid
+
+# What to tell the holder of a key, given a way to find the sites that are online.
+About = Callable[[str, Callable[[], Collection[str]]], Mapping[str, Any]]
 
 
 @contextmanager
-def superlink(kit: Kit, host: str, port: int) -> Iterator[tuple[LinkGrid, dict[str, int]]]:
-    """Yields the Grid and each site's node. The SuperLink keeps nothing on disk; the round checkpoint is enough."""
-    warn_if_exposed(kit.folder / PRIVATE_KEY)
+def superlink(
+    host: str, port: int, certificate: Path, private_key: Path, keys: Mapping[str, str], about: About
+) -> Iterator[tuple[SuperLinkGrid, dict[str, int]]]:
+    """Yields the Grid and the node of each site in `keys`. Nothing is kept on disk; the round checkpoint is enough."""
     os.environ.pop("FLWR_DATABASE", None)
     app = create_app()
     app.state.enable_supernode_auth = True
     state = app.state.linkstate_factory.state()
-    keys = {member.name: kit.sites[member.name] for member in kit.agreement.clients if member.name in kit.sites}
     nodes = {name: state.create_node(NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, key.encode(), 0) for name, key in keys.items()}
 
     def online() -> list[str]:
         active = {node.node_id for node in state.get_node_info(statuses=[NodeStatus.ONLINE])}
         return [name for name, node in nodes.items() if node in active]
 
-    gate = Gate(app, About(kit, online))
+    gate = Gate(app, lambda key: about(key, online))
     try:
         config = uvicorn.Config(
             gate,
-            ssl_certfile=kit.folder / CERTIFICATE,
-            ssl_keyfile=kit.folder / PRIVATE_KEY,
+            ssl_certfile=certificate,
+            ssl_keyfile=private_key,
             lifespan="off",
             ws="none",
             log_config=None,
@@ -50,7 +53,9 @@ def superlink(kit: Kit, host: str, port: int) -> Iterator[tuple[LinkGrid, dict[s
         )
         config.load()
     except OSError as error:
-        raise FedaimError(f"{kit.folder}: its certificate cannot be used ({error}). Copy the kit again.") from None
+        raise FedaimError(
+            f"{certificate.parent}: its certificate cannot be used ({error}). Copy the kit again."
+        ) from None
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
@@ -64,7 +69,7 @@ def superlink(kit: Kit, host: str, port: int) -> Iterator[tuple[LinkGrid, dict[s
     while thread.is_alive() and not server.started:
         time.sleep(0.02)
     try:
-        yield LinkGrid(state, gate.uploaded), nodes
+        yield SuperLinkGrid(state, gate.uploaded), nodes
     finally:
         server.should_exit = True
         thread.join(5)

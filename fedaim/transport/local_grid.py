@@ -7,7 +7,7 @@ from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.supercore.run import Run
 
-from fedaim.launch.flower.grid import BaseGrid, name_message
+from fedaim.transport.grid import BaseGrid, name_message
 
 
 class LocalGrid(BaseGrid):

@@ -11,7 +11,6 @@ from flwr.clientapp.typing import ClientAppCallable
 
 from fedaim.clients.audit import describe
 from fedaim.clients.continuity import Progress
-from fedaim.clients.masking import asks_for_masks, masking_mod, to_be_masked
 from fedaim.clients.outgoing import OutgoingFilter
 from fedaim.clients.site import Site, shapes_of
 from fedaim.federation import protocol
@@ -19,6 +18,7 @@ from fedaim.federation.protocol import ARRAYS, BAD_WEIGHTS, CONFIG, DISAGREES, F
 from fedaim.machine.terminal import log
 from fedaim.storage.checkpoints import Arrays
 from fedaim.storage.lineage import Past
+from fedaim.transport.masking import asks_for_masks, masking_mod, to_be_masked
 
 
 def build_client_app(site: Site, on_failure: Callable[[Exception], None]) -> ClientApp:

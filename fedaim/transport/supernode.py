@@ -11,8 +11,9 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import httpx
-from flwr.app import Message
+from flwr.app import Context, Message, RecordDict
 from flwr.app.message import remove_content_from_message
+from flwr.clientapp import ClientApp
 from flwr.common.constant import HEARTBEAT_MIN_INTERVAL
 from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.proto import fleet_pb2 as fleet
@@ -24,10 +25,9 @@ from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_conte
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 
 from fedaim.federation.protocol import MAX_UPDATE_BYTES
-from fedaim.launch.deploy.kits import Kit
-from fedaim.launch.flower.fleet import FAREWELL_SECONDS, Fleet
-from fedaim.launch.flower.grid import name_message
-from fedaim.launch.flower.packing import pack, unpack
+from fedaim.transport.fleet import FAREWELL_SECONDS, Credentials, Fleet
+from fedaim.transport.grid import name_message
+from fedaim.transport.packing import pack, unpack
 
 # The server takes a node to be gone after twice the interval that the node states.
 HEARTBEAT_SECONDS = HEARTBEAT_MIN_INTERVAL / 3
@@ -35,10 +35,24 @@ HEARTBEAT_SECONDS = HEARTBEAT_MIN_INTERVAL / 3
 BUSY_INTERVAL = 30
 
 
+class Answerer:
+    """Runs a ClientApp on a node's requests, and keeps its state between them."""
+
+    def __init__(self, app: ClientApp) -> None:
+        self._app, self._context = app, Context(0, 0, {}, RecordDict(), {})
+
+    def reply_to(self, request: Message) -> Message:
+        return self._app(request, self._context)
+
+
+def kind_of(request: Message) -> str:
+    return request.metadata.message_type
+
+
 class SuperNode:
     """Its methods raise httpx.HTTPError when the server is out of reach; `connect` then starts afresh."""
 
-    def __init__(self, kit: Kit, on_heartbeat: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, kit: Credentials, on_heartbeat: Callable[[], None] = lambda: None) -> None:
         self._public_key, self._on_heartbeat = public_key_to_bytes(kit.private_key().public_key()), on_heartbeat
         # Heartbeats keep a connection of their own: opening one takes three trips through the line's queue.
         self.fleet, self._heartbeats = Fleet(kit), Fleet(kit)

@@ -7,10 +7,10 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fedaim.server.coordinator import Coordinator
-from fedaim.server.link import Link
-from fedaim.server.watched_grid import WatchedGrid
 from fedaim.settings.schema import Agreement
 from fedaim.storage.run_folder import RunFolder
+from fedaim.transport.grid_link import GridLink
+from fedaim.transport.watched_grid import WatchedGrid
 
 
 def build_server_app(agreement: Agreement, nodes: Mapping[str, int], folder: Path, deployed: bool = False) -> ServerApp:
@@ -20,6 +20,6 @@ def build_server_app(agreement: Agreement, nodes: Mapping[str, int], folder: Pat
     @app.main()
     def main(grid: Grid, context: Context) -> None:
         watched = WatchedGrid(grid, nodes, RunFolder(folder.parent), deployed)
-        Coordinator(agreement, Link(watched, nodes, agreement), folder, deployed, watched.activity).run()
+        Coordinator(agreement, GridLink(watched, nodes, agreement), folder, deployed, watched.activity).run()
 
     return app

@@ -15,8 +15,8 @@ from flwr.supercore.inflatable import inflatable_object as objects
 from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
 
 from fedaim.federation import protocol
-from fedaim.launch.flower.grid import BaseGrid, name_message
-from fedaim.launch.flower.packing import pack, unpack
+from fedaim.transport.grid import BaseGrid, name_message
+from fedaim.transport.packing import pack, unpack
 
 
 @dataclass
@@ -26,7 +26,7 @@ class _Request:
     reply: Message | None = None  # announced; its content may still be on the way
 
 
-class LinkGrid(BaseGrid):
+class SuperLinkGrid(BaseGrid):
     """A node has one request at a time: a new one replaces the old, so a slow site skips what it missed."""
 
     def __init__(self, state: LinkState, uploaded: Counter[int]) -> None:

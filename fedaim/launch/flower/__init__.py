@@ -1,1 +1,0 @@
-"""Every use of Flower's runtime internals. They tie fedaim to one minor version of flwr."""
