@@ -1,6 +1,6 @@
 """The Python API. Importing it is quick: torch loads on the first call."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,11 +17,12 @@ def run(
     *,
     overrides: Mapping[str, Any] | None = None,
     start_from: str | PathLike[str] | None = None,
+    forget: Sequence[str] = (),
 ) -> dict[str, dict[str, float]]:
     """Train the federation that `file` describes into `out`, or resume it. Returns test scores by client.
 
     `overrides` takes the keys of `--set`, such as {"rounds": 10, "model.width": 256}. `start_from` is `--from`.
-    Under torchrun, only the first process returns scores.
+    `forget` lists sites, as `--forget` does. Under torchrun, only the first process returns scores.
     """
     federation = load_federation(Path(file), overrides)
     from fedaim.launch.embedded import run_federation
@@ -29,7 +30,11 @@ def run(
 
     with site_or_helper() as is_site:
         old = None if start_from is None else Path(start_from)
-        results = run_federation(federation, Path(out), old) if is_site else []
+        results = (
+            run_federation(federation, Path(out), old, [forget] if isinstance(forget, str) else forget)
+            if is_site
+            else []
+        )
     return {result.name: result.test for result in results}
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from fedaim.cli.console import print_table, say, tell
-from fedaim.cli.options import FederationFile, From, Out, Overrides
+from fedaim.cli.options import FederationFile, Forget, From, Out, Overrides
 from fedaim.cli.training import print_results
 from fedaim.settings.file import load_agreement, parse_overrides
 
@@ -34,6 +34,7 @@ def server(
     out: Out,
     listen: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="If not the kit's port, everywhere.")] = None,
     old: From = None,
+    forget: Forget = None,
 ) -> None:
     """Run the server until the last round is done. The same command again resumes."""
     from fedaim.launch.deploy.kits import open_kit
@@ -41,7 +42,7 @@ def server(
     opened = open_kit(kit, for_server=True)
     from fedaim.launch.deploy.server import serve
 
-    results = serve(opened, out, listen, old)
+    results = serve(opened, out, listen, old, forget or ())
     for note in (note for result in results for note in result.notes):
         tell(f"Warning: {note}", "yellow")
     print_results({result.name: result.test for result in results}, out)

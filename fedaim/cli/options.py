@@ -13,6 +13,10 @@ Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to."
 From = Annotated[
     Path | None, typer.Option("--from", metavar="OLD_OUT", help="Go on from an earlier run, which is left as it is.")
 ]
+Forget = Annotated[
+    list[str] | None,
+    typer.Option(metavar="SITE", help="With --from: start afresh, so that nothing learnt from this site remains."),
+]
 FollowLinks = Annotated[bool, typer.Option("--follow-links", help="Allow links out of --images.")]
 Encoding = Annotated[str, typer.Option(help="The text files' encoding, if it is not UTF-8.")]
 ColumnNames = Annotated[

@@ -9,7 +9,7 @@ import typer
 
 from fedaim import api
 from fedaim.cli.console import beside_floor, print_scores, print_table, say, tell
-from fedaim.cli.options import FederationFile, From, Out, Overrides
+from fedaim.cli.options import FederationFile, Forget, From, Out, Overrides
 from fedaim.errors import FedaimError
 from fedaim.settings.file import load_federation, parse_overrides
 from fedaim.storage.run_folder import RunFolder
@@ -35,9 +35,9 @@ def demo(
     say(f"A federation file to copy from: {file}")
 
 
-def run(file: FederationFile, out: Out, overrides: Overrides = None, old: From = None) -> None:
+def run(file: FederationFile, out: Out, overrides: Overrides = None, old: From = None, forget: Forget = None) -> None:
     """Train a federation on this machine. The same command again resumes it."""
-    print_results(api.run(file, out, overrides=parse_overrides(overrides), start_from=old), out)
+    print_results(api.run(file, out, overrides=parse_overrides(overrides), start_from=old, forget=forget or ()), out)
     say(f"Models: {out / 'clients'}")
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from fedaim.clients.audit import AuditLog
+from fedaim.clients.forgetting import Forgetting
 from fedaim.errors import FedaimError
 from fedaim.federation.protocol import AHEAD, BEHIND, DISAGREES, Refusal
 from fedaim.machine.terminal import log
@@ -29,6 +30,7 @@ class Continuity:
     origin: SiteOrigin | None
     record: SiteRecord
     adds_noise: bool
+    forgetting: Forgetting
     _has_read_log: bool = False
 
     def check_own_files(self, done: int) -> None:
@@ -54,6 +56,7 @@ class Continuity:
                 "Restore the server's folder from a copy. For a new run, use a new --out.",
             )
         self._check_origins(server)
+        self.forgetting.follow(server.past, server.completed, done)
         if not self._has_read_log and server.counted and server.counted not in self.audit_log.read().rounds_sent:
             log.warning(
                 "%s: lacks round %d, which was sent. Part of it has been lost.", self.audit_log.path, server.counted
@@ -80,5 +83,6 @@ class Continuity:
                     f"{fact}, so its epsilon would be understated. Give --from its latest folder, with a new --out.",
                 )
             log.warning("%s. Its splits and its own part of the model are not those of that run.", fact)
+            self.record.must_forget |= bool(self.record.listed)  # it cannot tell what it trained on in that run
         self.record.add_gaps(gaps)
         self.record.save(self.folder.record(self.name))

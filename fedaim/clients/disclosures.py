@@ -34,6 +34,13 @@ MASKING_KEYS = Disclosure(
     to="The server, and through it the other sites",
 )
 ERRORS = Disclosure("Error codes", "On a failure", "That the site failed or refused a request, but never the details.")
+FRESH_START = Disclosure(
+    "A request to start afresh",
+    "On joining, after a withdrawal",
+    "That the site has withdrawn something that was trained on, but not what or how much.",
+    messages=[protocol.HELLO],
+    numbers=[protocol.AFRESH],
+)
 RECEIPTS = Disclosure("Empty replies", "When the server asks", "That the site is online.")
 
 
@@ -51,7 +58,7 @@ def disclosures(agreement: Agreement, member: Member) -> Iterator[Disclosure]:
     # Counts and scores carry no noise, so a site that adds noise keeps them to itself.
     if not agreement.privacy.noise:
         yield from _counts_and_scores(agreement, member)
-    yield from (RECEIPTS, ERRORS)
+    yield from (FRESH_START, RECEIPTS, ERRORS)
 
 
 def _counts_and_scores(agreement: Agreement, member: Member) -> Iterator[Disclosure]:
@@ -112,6 +119,7 @@ NUMBER_TITLES = {
     "backbone": "fingerprint of the image model",
     "images": "training images",
     "overlaps_checked": "already checked for images in common (1 is yes)",
+    "afresh": "asks to start afresh (1 is yes)",
     "loss": "training error",
     "val": "validation score",
     "best_round": "round whose model was kept",

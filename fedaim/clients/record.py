@@ -3,7 +3,9 @@
 from dataclasses import asdict
 
 from fedaim.clients.audit import AuditLog
+from fedaim.clients.forgetting import enter_withdrawals, training_files
 from fedaim.clients.overlap import saved_overlaps
+from fedaim.data.history import digests_by_name
 from fedaim.data.leaks import leak_warnings
 from fedaim.data.samples import Dataset
 from fedaim.federation.overlap import Overlap
@@ -32,25 +34,35 @@ def read_record(folder: RunFolder, site: str) -> SiteRecord:
 def open_record(folder: RunFolder, site: str, dataset: Dataset, model: Stored) -> SiteRecord:
     """Enters this run's files and groups, before any of them is trained on."""
     record = read_record(folder, site)
+    learnt = record.learnt
     if not record.runs:
-        _take_over_renamed(record, folder, dataset)
+        learnt |= _take_over_renamed(record, folder, dataset)
+    enter_withdrawals(record, dataset, folder, learnt)
     if record.is_coarse or record.unrecorded:
         _refine(record, dataset)
     record.add_files(dataset.splits_by_content())
     record.add_groups(dataset.groups)
+    record.names |= digests_by_name(dataset)
+    record.forgotten = sorted(set(record.forgotten) - training_files(dataset))
     record.model = record.model or model
     record.save(folder.record(site))
     return record
 
 
-def _take_over_renamed(record: SiteRecord, folder: RunFolder, dataset: Dataset) -> None:
-    """A newcomer with the training files of a site that has gone may be that site, and so owes what it spent."""
-    files, present = dataset.splits_by_content(), (folder.description() or {}).get("data", {})
+def _take_over_renamed(record: SiteRecord, folder: RunFolder, dataset: Dataset) -> set[str]:
+    """A newcomer with the training files of a site that has gone may be that site, and so owes what it spent.
+
+    Returns the files that the weights have learnt from under the other name.
+    """
+    files, learnt = {*dataset.splits_by_content(), *dataset.withdrawn.files}, set[str]()
+    present = (folder.description() or {}).get("data", {})
     for gone in (SiteRecord.before(folder, name) for name in carried_sites(folder) if name not in present):
         if not gone.trained.isdisjoint(files):
             record.runs += gone.runs
             record.add_gaps(gone.gaps)
             record.add_groups(gone.groups)
+            learnt |= gone.learnt
+    return learnt
 
 
 def _refine(record: SiteRecord, dataset: Dataset) -> None:
@@ -77,11 +89,11 @@ def closed_record(folder: RunFolder, site: str, run: str, noise: float) -> SiteR
 
 
 def withdrawal_notes(site: str, dataset: Dataset, record: SiteRecord) -> list[str]:
-    if not (gone := len(record.trained.difference(dataset.splits_by_content()))):
+    if not (gone := len(record.learnt.difference(dataset.splits_by_content()))):
         return []
     return [
-        f"{site} no longer has {gone:,} images that it once trained on. "
-        "Withdrawing images does not make the weights forget them."
+        f"{site} no longer has {gone:,} images that it once trained on. Deleting images does not make the weights "
+        "forget them: for that, name them in `exclude`."
     ]
 
 

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import nn
@@ -11,6 +11,7 @@ from torch import nn
 from fedaim.algorithms import SiteRound, algorithm_of
 from fedaim.clients.audit import AuditLog
 from fedaim.clients.continuity import Continuity
+from fedaim.clients.forgetting import Forgetting
 from fedaim.clients.incoming import check_weights
 from fedaim.clients.overlap import OverlapCheck, can_check_overlaps
 from fedaim.clients.privacy import clip_and_noise, epsilon, spending
@@ -21,7 +22,7 @@ from fedaim.features.batches import Batches
 from fedaim.features.extraction import Features
 from fedaim.federation.compression import Compressor, only
 from fedaim.federation.parts import Parts
-from fedaim.federation.protocol import DISAGREES, OUT_OF_TURN, Refusal, Reply, Shapes
+from fedaim.federation.protocol import AFRESH, DISAGREES, OUT_OF_TURN, Refusal, Reply, Shapes
 from fedaim.models.families import new_model
 from fedaim.settings.member import Member
 from fedaim.settings.schema import Agreement
@@ -54,9 +55,14 @@ class Site:
         self.masked = {name for name in self.sent if parts.of(member.name, name) in parts.sent_by(member.name, True)}
         self.received = parts.received_by(member.name, shareable)
         self.start = _arrays(parts.started_by(member.name, shareable))
-        self._origin = SiteOrigin.load(folder.origin(member.name))
-        self._notes = inherit(self.learner, self._origin, parts) if self._origin else []
-        self._kept_at_first = kept_in_first_round(self.learner, self._origin, parts) if self._origin else set()
+        self._record = open_record(folder, member.name, dataset, model.description())
+        origin = SiteOrigin.load(folder.origin(member.name))
+        self._forgetting = Forgetting(member.name, folder, dataset, self._record, origin)
+        self._notes, self._kept_at_first = list[str](), set[str]()
+        if origin and origin.weights:
+            self._forgetting.untrain = partial(self._untrain, model.weights())
+            self._notes = inherit(self.learner, origin, parts)
+            self._kept_at_first = kept_in_first_round(self.learner, origin, parts)
         self.trainer = Trainer(member.name, agreement, model, train, self.learner.schedule, anchored=self.sent.values())
         self._algorithms = [
             (algorithm_of(agreement, part), [name for name in self.sent if parts.of(member.name, name) == part])
@@ -84,10 +90,15 @@ class Site:
         )
         self._checkpoint.restore()
         self._last_update.arrays = only(self._last_update.arrays, self.sent)  # an earlier release sent more parts
-        self._record = open_record(folder, member.name, dataset, model.description())
         adds_noise = bool(agreement.privacy.noise)
-        self.continuity = Continuity(member.name, folder, self.audit_log, self._origin, self._record, adds_noise)
+        self.continuity = Continuity(
+            member.name, folder, self.audit_log, origin, self._record, adds_noise, self._forgetting
+        )
         self.continuity.check_own_files(self.done)
+
+    def _untrain(self, weights: Arrays) -> None:
+        self.learner.model.load_weights(weights)
+        self._notes, self._kept_at_first = [], set()
 
     @property
     def done(self) -> int:
@@ -115,10 +126,12 @@ class Site:
             numbers = {k: int(v) for k, v in asdict(shape).items()} | {"backbone": int.from_bytes(backbone[:6])}
         checked = int(self.folder.overlaps.exists()) if can_check_overlaps() else None
         numbers |= self._unless_noised({"images": len(self.trainer.batches), "overlaps_checked": checked})
+        numbers |= {AFRESH: 1} if self._record.must_forget else {}
         return Reply(self.start if with_start else {}, numbers)
 
     def train(self, number: int, weights: Arrays) -> Reply:
         """Asked for its latest round again, as after a server's restart, the site repeats its answer."""
+        self._forgetting.check_forgotten()
         is_over = self.is_finished or self.has_final_average
         if not max(self.done, 1) <= number <= self.agreement.rounds or (is_over and number > self.done):
             raise Refusal(

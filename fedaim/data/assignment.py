@@ -17,7 +17,7 @@ from fedaim.errors import FedaimError
 from fedaim.settings.base import SPLITS
 from fedaim.settings.data import DataSettings
 
-_PATIENT_HEADERS = ("patient", "patientid", "subjectid")
+PATIENT_HEADERS = ("patient", "patientid", "subjectid")
 _NO_GROUPS = 'If that column is not one that splits must keep together, set columns = { group = "" }.'
 
 
@@ -119,7 +119,7 @@ class Assignment:
     def _patient_headers(self, samples: list[Sample]) -> list[str]:
         """Columns that look like groups, where the settings do not say which is."""
         headers = samples[0].columns if samples and self.settings.columns.group is None else ()
-        return [header for header in headers if fold(header) in _PATIENT_HEADERS]
+        return [header for header in headers if fold(header) in PATIENT_HEADERS]
 
     def _check_groups(self, splitter: Splitter, samples: list[Sample], splits: Splits, left_out: list[Skipped]) -> None:
         source = (self.settings.annotations or self.settings.train or (self.settings.images,))[0]

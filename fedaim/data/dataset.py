@@ -15,6 +15,7 @@ from fedaim.data.annotations.patterns import expanded
 from fedaim.data.annotations.readers import NoSamples, Reader
 from fedaim.data.assignment import Assignment
 from fedaim.data.containers.stored import OnDisk
+from fedaim.data.exclusion import Exclusion, exclusion_notes
 from fedaim.data.history import History
 from fedaim.data.images.checks import Checked, warnings_on
 from fedaim.data.images.decoding import BLANK, VIEWED
@@ -43,8 +44,14 @@ def load_dataset(settings: DataSettings, history: History | None = None) -> Data
                 log.warning("%s", note)
             raise
         dataset = as_begun
+    withdrawn = dataset.withdrawn.files
+    if withdrawn - history.copies and not withdrawn.isdisjoint(dataset.splits_by_content()):
+        # A withdrawn file is still there: under another name, within a series, or for the other task.
+        return load_dataset(settings, replace(history, copies=withdrawn))
     if history.content_id and dataset.content_id() != history.content_id:
         dataset = _as_begun(settings, history) or _split_as_first_release(settings, history) or dataset
+    if settings.exclude or history.withdrawn:
+        dataset.notes += exclusion_notes(settings, dataset, history)
     return _noted(dataset)
 
 
@@ -65,6 +72,7 @@ def _with_other_task(first: Dataset, settings: DataSettings, history: History, a
         groups={g: first.groups.get(g, set()) | second.groups.get(g, set()) for g in first.groups | second.groups},
         viewed=second.viewed | first.viewed,
         blank=second.blank | first.blank,
+        withdrawn=first.withdrawn | second.withdrawn,
         skipped=list(dict.fromkeys(first.skipped + second.skipped)),
         notes=list(dict.fromkeys(first.notes + second.notes)),
         unnamed=sorted(set(first.unnamed) & set(second.unnamed)),
@@ -82,6 +90,7 @@ def _as_begun(settings: DataSettings, history: History) -> Dataset | None:
         return _with_other_task(_Loader(settings, as_0_2=True).load(coarse), settings, coarse, as_0_2=True)
 
     may_be = history.content_id and settings.view == DEFAULT_VIEW and settings.join_lines is None
+    may_be = may_be and not settings.exclude  # an earlier release's reading would miss some groups
     for read in (as_0_2,) if settings.also else (as_0_2, as_0_1):
         with suppress(FedaimError):
             if may_be and (dataset := read()).content_id() == history.content_id:
@@ -98,7 +107,7 @@ def _split_as_first_release(settings: DataSettings, history: History) -> Dataset
     with suppress(FedaimError):
         if not history.splits:
             then = History(splits=_Loader(settings, as_first_release=True).load(History()).splits_by_content())
-            return _with_other_task(_Loader(settings).load(then), settings, history)
+            return _with_other_task(_Loader(settings).load(replace(then, copies=history.copies)), settings, history)
     return None
 
 
@@ -153,10 +162,12 @@ class _Loader:
         pool = self.located(pool)
         given = {split: self._own_rows(split, self.located(samples)) for split, samples in tables.items()}
         given |= {split: self._listed(names, files[split][0], pool) for split, names in lists.items()}
+        exclusion = Exclusion(settings, self.folder, [*pool, *chain(*given.values())], history)
+        pool, given = exclusion.remaining(pool), {split: exclusion.remaining(some) for split, some in given.items()}
         assignment = Assignment(settings, self.images, self.as_first_release, self.reader.findings.notes)
         splits = assignment.split(given, pool, history, when)
         self.reader.set_aside += assignment.left_out
-        dataset = replace(self.verify(splits), groups=assignment.groups)
+        dataset = exclusion.unmentioned(replace(self.verify(splits), groups=assignment.groups))
         self._check_complete(dataset)
         for file, found in boxes.items():
             objects = {self.images.name_of(image): listed for image, listed in found.items()}
@@ -285,6 +296,7 @@ class _Loader:
             if not dataset.splits[split]:
                 lost = f" (skipped: {first_skips(dataset.skipped, 3)})" if dataset.skipped else ""
                 fix = "`limit` and `shard`" if settings.limit or settings.shard else "its split column and file names"
+                fix = f"`exclude`, and {fix}" if dataset.withdrawn.lines else fix
                 raise FedaimError(f"{source}: leaves no {split} images{lost}. Add images, or check {fix}.")
             if split != "test" and not dataset.splits[split][0].references:
                 raise FedaimError(

@@ -47,6 +47,19 @@ class Skipped:
     reason: str
 
 
+@dataclass(frozen=True)
+class Withdrawn:
+    """What a site's `exclude` list names. It holds only hashes."""
+
+    lines: Mapping[str, bool] = field(default_factory=dict)  # by `group_key`: whether the line names anything known
+    files: frozenset[str] = frozenset()  # digests, also of files that only an earlier run had
+    samples: frozenset[str] = frozenset()  # the digests of the samples that hold those files
+
+    def __or__(self, other: "Withdrawn") -> "Withdrawn":
+        lines = {line: is_known or other.lines.get(line, False) for line, is_known in self.lines.items()}
+        return Withdrawn(lines, self.files | other.files, self.samples | other.samples)
+
+
 def examples(names: Sequence[str], count: int = 3, separator: str = ", ") -> str:
     return separator.join([*names[:count], *["..."] * (len(names) > count)])
 
@@ -70,6 +83,7 @@ class Dataset:
     view: View = DEFAULT_VIEW
     viewed: set[str] = field(default_factory=set)  # the images whose pixels depend on the view
     blank: set[str] = field(default_factory=set)  # those that come out all black, white or grey
+    withdrawn: Withdrawn = field(default_factory=Withdrawn)  # none of which is in the above
 
     def of_both_tasks(self, split: Split) -> list[Sample]:
         return self.splits[split] + self.also[split] if self.also else self.splits[split]

@@ -42,7 +42,7 @@ def write_run_report(
     comparisons: Sequence[Comparison] = (),
 ) -> None:
     kept = {"task", "decoder", "test", "images", "best_round", "rounds", "epsilon", "ancestors", "kept_alone"}
-    kept |= {"earlier_runs", "map_weight"}
+    kept |= {"earlier_runs", "forgotten_ancestors", "map_weight"}
     clients = {
         result.name: {
             **result.model_dump(include=kept),
@@ -91,6 +91,7 @@ def write_page(
         "kept_alone": list(dict.fromkeys(site.name for site in sites if site.kept_alone)),
         "no_interval": list(filter(None, map(why_no_interval, results))),
         "ancestors": list(dict.fromkeys(text for result in results for text in result.ancestors)),
+        "remembered": {text for result in results for text in result.ancestors[result.forgotten_ancestors :]},
         "comparisons": {comparison.name: comparison for comparison in comparisons},
         "groups": by_metric(comparisons),
         "tested": tested,

@@ -65,6 +65,7 @@ class ClientResult(BaseModel):
     rounds: list[RoundRecord]
     best_round: int | None = None
     ancestors: list[str] = []  # the runs that this one went on from, in a few words each
+    forgotten_ancestors: int = 0  # so many of those, from the first, have left nothing in its weights
     epsilon: float | None = None  # over all the runs in its record. None: no noise, or a note says why none holds
     # The rest exists only where the client's data lives.
     earlier_runs: list[Sent] = []  # those in its record, with what it sent in each

@@ -5,7 +5,7 @@ Files appear by rename, so any number of runs may share the cache or be killed w
 
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -19,6 +19,7 @@ from fedaim.data.images.checks import load_checked, map_ahead, stored_order
 from fedaim.data.images.decoding import Wanted
 from fedaim.data.images.pictures import Source, frames_in
 from fedaim.data.samples import Dataset
+from fedaim.errors import FedaimError
 from fedaim.features.frames import padded
 from fedaim.machine.caches import cache_folder, check_writable
 from fedaim.machine.terminal import in_batches, log
@@ -122,6 +123,22 @@ class FeatureCache(FeatureStore):
             finished = map_ahead(pool, store, batches, _BATCHES_AHEAD)
             for _ in in_batches(missing[size:], size, "Extracting features"):
                 next(finished)
+
+
+def remove_features(digests: Collection[str]) -> int:
+    """Of every extractor, view and number of frames. Returns how many files there were."""
+    starts = {digest[:2] for digest in digests}
+    files = (path for start in starts for path in cache_folder().glob(f"features-v*/*/{start}/*.npy"))
+    found = [path for path in files if _digest_in(path.stem) in digests]
+    for path in found:
+        try:
+            path.unlink(missing_ok=True)
+        except OSError as error:
+            raise FedaimError(
+                f"{path}: holds features of a withdrawn image, and cannot be removed ({error.strerror}). "
+                "Have whoever owns the cache remove it."
+            ) from None
+    return len(found)
 
 
 def _digest_in(key: str) -> str:

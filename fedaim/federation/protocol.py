@@ -24,12 +24,14 @@ ARRAYS, NUMBERS, CONFIG = "arrays", "numbers", "config"
 
 EXTRACTOR_NUMBERS = ("feature_width", "grid", "concepts", "zero_shot", "backbone")
 HELLO_NUMBERS = (*EXTRACTOR_NUMBERS, "images", "overlaps_checked")  # without the last, a site cannot check them
+AFRESH = "afresh"  # in a greeting, from a site that needs the earlier runs' weights given up
 TRAIN_NUMBERS = ("loss", "val")
 VERDICT_NUMBERS = ("alone", "gain_low", "gain_high", "floor")  # from a site that sets share_verdict
 MAX_UPDATE_BYTES = 1_000_000_000
 
 # The only reasons for a failure that a site gives; the details stay in its own log.
 FAILED, DISAGREES, OUT_OF_TURN, BAD_WEIGHTS, BEHIND, AHEAD = 1000, 1001, 1002, 1005, 1006, 1007
+MUST_FORGET = 1008
 TOO_LARGE, UNREADABLE = 1003, 1004  # found by the server
 REASONS = {
     FAILED: "failed; its own log says why",
@@ -38,6 +40,7 @@ REASONS = {
     BAD_WEIGHTS: "refuses weights that are not finite, or absurdly large",
     BEHIND: "has lost rounds that it trained, and has stopped",
     AHEAD: "has trained rounds that this server knows nothing of, and has stopped",
+    MUST_FORGET: "needs a run that starts afresh at every site (see --forget), and has stopped",
     TOO_LARGE: f"sent more than {MAX_UPDATE_BYTES // 10**6:,} MB",
     UNREADABLE: "sent a message that cannot be read",
 }

@@ -18,6 +18,7 @@ from fedaim.launch.elsewhere import on_test_sets
 from fedaim.launch.embedded import identity, log_notes, train_federated
 from fedaim.launch.pooled import train_pooled
 from fedaim.launch.resuming import as_begun, defaults_in, histories_in
+from fedaim.launch.withdrawal import clear_withdrawn
 from fedaim.launch.workers import side_by_side
 from fedaim.machine.terminal import log
 from fedaim.models.families import family_of, open_features
@@ -63,6 +64,7 @@ def compare(
     datasets, agreement = load_datasets(federation, histories_in(folder)), federation.agreement()
     for name, dataset in datasets.items():
         check_comparable(name, dataset)
+    clear_withdrawn(datasets)
     with folder.claim(identity("comparison", agreement, datasets), defaults):
         every = [
             job

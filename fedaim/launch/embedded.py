@@ -13,6 +13,7 @@ from fedaim.eval.results import ClientResult
 from fedaim.federation.protocol import terms
 from fedaim.launch.going_on import Origin, find_origin
 from fedaim.launch.resuming import as_begun, as_continued, defaults_in
+from fedaim.launch.withdrawal import clear_withdrawn
 from fedaim.machine.terminal import log
 from fedaim.models.families import open_features
 from fedaim.settings.schema import Agreement, Federation
@@ -22,13 +23,16 @@ from fedaim.transport.local_grid import LocalGrid
 from fedaim.transport.server_app import build_server_app
 
 
-def run_federation(federation: Federation, out: Path, old: Path | None = None) -> list[ClientResult]:
+def run_federation(
+    federation: Federation, out: Path, old: Path | None = None, forget: Sequence[str] = ()
+) -> list[ClientResult]:
     folder, defaults = RunFolder(out), defaults_in(federation)
     is_new = folder.description() is None
     federation = as_continued(federation, RunFolder(old)) if old and is_new else as_begun(federation, folder)
     folder.check({"kind": "run", "settings": terms(federation)})
-    origin = find_origin(folder, old, "run", federation, [client.name for client in federation.clients])
+    origin = find_origin(folder, old, "run", federation, [client.name for client in federation.clients], forget)
     datasets = load_datasets(federation, origin.histories(folder))
+    clear_withdrawn(datasets, [origin.records[name] for name in forget if name in origin.records])
     results = train_federated(federation.agreement(), datasets, folder, defaults, origin)
     log_notes(results)
     return results

@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 
 from fedaim.clients.record import closed_record
 from fedaim.data.history import History
-from fedaim.errors import FedaimError
+from fedaim.errors import FedaimError, suggest
 from fedaim.eval.pages import counted
 from fedaim.federation.parts import Parts
 from fedaim.federation.protocol import terms
@@ -49,7 +49,8 @@ class Origin:
         begun, found = histories_in(folder), {}
         for name, record in self.records.items():
             earlier = self.sites[name].data if name in self.sites else record.unrecorded
-            found[name] = History(begun[name].content_id if name in begun else earlier, record.files, record.groups)
+            content_id = begun[name].content_id if name in begun else earlier
+            found[name] = History(content_id, record.files, record.groups, record.names, record.withdrawn)
         return begun | found
 
     @contextmanager
@@ -57,7 +58,7 @@ class Origin:
         """Hold the folder, with a copy of this in it."""
         with folder.claim(identity, defaults, self.summary):
             if self.lineage:
-                self.lineage.save(folder)
+                self.lineage.save_once(folder)
             for name in carried_sites(folder):
                 if not earlier_record(folder, name).exists():
                     self.records[name].save(earlier_record(folder, name))
@@ -69,11 +70,27 @@ class Origin:
             yield
 
 
-def find_origin(folder: RunFolder, old: Path | None, kind: str, agreement: Agreement, sites: Collection[str]) -> Origin:
+def find_origin(
+    folder: RunFolder,
+    old: Path | None,
+    kind: str,
+    agreement: Agreement,
+    sites: Collection[str],
+    forget: Collection[str] = (),
+) -> Origin:
     """For a run of `kind` that holds `sites`. One that has begun has its own copy, with `--from` or without."""
     if (begun := folder.description()) is None:
-        return _read(old, folder, kind, agreement, sites) if old else Origin()
+        if forget and not old:
+            raise FedaimError(
+                "--forget: needs --from, as a run without it has nothing to forget. Give both, or neither."
+            )
+        return _read(old, folder, kind, agreement, sites, forget) if old else Origin()
     summary = begun.get("origin")
+    forgotten = (summary or {}).get("forget", ())
+    if lacking := sorted(set(forget).difference(forgotten)):
+        raise FedaimError(
+            f"{folder.root}: holds a run that did not begin with --forget {lacking[0]}. Choose another --out."
+        )
     if old and (summary is None or (old.exists() and summary["id"] != _id_of(old))):
         raise FedaimError(f"{folder.root}: holds a run that did not start from {old}. Choose another --out.")
     if summary is None:
@@ -86,7 +103,7 @@ def find_origin(folder: RunFolder, old: Path | None, kind: str, agreement: Agree
         return Origin(summary, shared, own, records)
     if old is None:
         raise FedaimError(f"{folder.root}: lacks what it took from {summary['ancestors'][-1]}. Give --from again.")
-    origin = _read(old, folder, kind, agreement, sites)
+    origin = _read(old, folder, kind, agreement, sites, forgotten)
     if "records" not in summary:  # release 0.2 began it, and its records are looked for where it kept them
         for name, site in origin.sites.items():
             record = origin.records[name]
@@ -99,7 +116,9 @@ def _id_of(old: Path) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _read(old: Path, new: RunFolder, kind: str, agreement: Agreement, sites: Collection[str]) -> Origin:
+def _read(
+    old: Path, new: RunFolder, kind: str, agreement: Agreement, sites: Collection[str], forget: Collection[str]
+) -> Origin:
     if new.root.resolve().is_relative_to(old.resolve()):
         raise FedaimError(f"--out {new.root}: is inside {old}, which must stay as it is. Choose another --out.")
     if old.is_file() and kind != "site":
@@ -113,10 +132,25 @@ def _read(old: Path, new: RunFolder, kind: str, agreement: Agreement, sites: Col
         "has_shared": origin.shared is not None,
         "records": list(origin.records),
     }
+    if forget:
+        origin.summary["forget"] = sorted(set(forget))
+        _forget(origin, origin.summary["forget"], old)
     log.info("Going on from %s.", ancestors[-1])
     if new_sites := [name for name in sites if name not in origin.sites]:
         log.info("No earlier model of their own: %s.", ", ".join(new_sites))
     return origin
+
+
+def _forget(origin: Origin, names: list[str], old: Path) -> None:
+    known = [*(origin.shared.sites if origin.shared else ()), *origin.records]
+    if unknown := [name for name in names if name not in known]:
+        raise FedaimError(f"--forget: {old} has learnt from no site named '{unknown[0]}'. {suggest(unknown[0], known)}")
+    assert origin.lineage is not None
+    origin.lineage.start_afresh(names)
+    if origin.shared:
+        origin.shared.weights = {}
+    for site in origin.sites.values():
+        site.forget()
 
 
 def _from_weights(path: Path) -> Origin:
@@ -161,7 +195,8 @@ def _from_folder(old: RunFolder, kind: str, agreement: Agreement, sites: Collect
         used = {member.name: len(server.rounds.get(member.name, ())) for member in before.clients}
         most = min(before.rounds, rounds + 1)  # a round that did not finish may have been sent
         last = EarlierRun(name=this, updates=used, noise=before.privacy.noise, rounds=most)
-        origin.lineage = Lineage(runs=[*Lineage.before(old).runs, last if origin.shared else EarlierRun(name=this)])
+        origin.lineage = Lineage.before(old)
+        origin.lineage.runs.append(last if origin.shared else EarlierRun(name=this))
     return origin, [*old.ancestors, this]
 
 

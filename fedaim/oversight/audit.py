@@ -19,8 +19,8 @@ from fedaim.oversight.runs import Run, open_run
 from fedaim.settings.member import Member
 from fedaim.settings.schema import Agreement
 from fedaim.storage.formats import KIT
-from fedaim.storage.lineage import Lineage
-from fedaim.storage.site_record import Sent, SiteRecord
+from fedaim.storage.lineage import FreshStart, Lineage
+from fedaim.storage.site_record import Sent, SiteRecord, Withdrawal
 from fedaim.storage.traffic import Count, Traffic
 
 
@@ -35,6 +35,9 @@ class SiteAudit:
     messages: int | None = None
     bytes: int | None = None
     earlier_runs: list[Sent] = field(default_factory=list)  # what it sent in each, which the above leave out
+    withdrawals: list[Withdrawal] = field(default_factory=list)
+    fresh_starts: list[FreshStart] = field(default_factory=list)
+    must_forget: bool = False  # it has withdrawn data, and no run has started afresh since
     reported_bytes: int | None = None  # the report's "Sent"
     kept_alone: bool = False  # release 0.2 let a site keep the model that it trained alone
     values: list[Values] = field(default_factory=list)
@@ -54,6 +57,7 @@ class Audit:
     counted_since: str | None = None  # when the server began to count
     heading: str = ""  # names the run and its date, or the kit
     ancestors: list[str] = field(default_factory=list)  # the runs that it goes on from
+    fresh_starts: list[FreshStart] = field(default_factory=list)  # as the server knows them, or else the site
 
     @property
     def problems(self) -> list[str]:
@@ -82,6 +86,7 @@ def audit(root: Path, site: str | None = None, signed: str | None = None) -> Aud
             one.counted_by_server = traffic.sites.get(name, Count()) if traffic else None
         found = Audit(outer.kind, now, run.agreement, sites, counted_since=traffic.since if traffic else None)
         found.ancestors, found.heading = run.folder.ancestors, run_heading(root)
+        found.fresh_starts = Lineage.before(run.folder).fresh_starts or next(iter(sites.values())).fresh_starts
     for name, one in found.sites.items():
         one.exposed_to = exposed_to(parts, name)
     if signed and [site.messages is not None for site in found.sites.values()] != [True]:
@@ -131,6 +136,9 @@ def _site_of(run: Run, parts: Parts, member: Member, signed: str | None) -> Site
         # A round that is sent again repeats the same noised update, and so spends nothing more.
         *total_spent(run.agreement.privacy, len(reading.rounds_sent), record),
         earlier_runs=record.runs,
+        withdrawals=record.withdrawals,
+        fresh_starts=record.fresh_starts,
+        must_forget=record.must_forget,
         reported_bytes=sum(one.sent for one in run.curve(member.name)),
         kept_alone=result.exists() and ClientResult.load(result).kept_alone,
         messages=len(reading.entries),

@@ -45,7 +45,7 @@ class Coordinator:
             sites = part.trainers if (part := self.parts.in_group(group)) else ()
             self.state.weights[group] = {k: a for k, a in weights.items() if any(self.parts.of(s, k) for s in sites)}
         if origin := SharedOrigin.load(folder / ORIGIN):
-            self.state.go_on_from(origin, agreement, self.parts)
+            self.state.go_on_from(origin, folder / ORIGIN, agreement, self.parts)
         self.roster = Roster(agreement, self.parts, link, self.state)
 
     def run(self) -> None:

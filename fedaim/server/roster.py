@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fedaim.errors import FedaimError
 from fedaim.federation.parts import Part, Parts
-from fedaim.federation.protocol import AHEAD, EXTRACTOR_NUMBERS, HELLO, HELLO_NUMBERS, OTHER_FEATURES
+from fedaim.federation.protocol import AFRESH, AHEAD, EXTRACTOR_NUMBERS, HELLO, HELLO_NUMBERS, OTHER_FEATURES
 from fedaim.machine.terminal import log
 from fedaim.server import replies
 from fedaim.server.link import Link, Request
@@ -24,6 +24,7 @@ class Greeting:
     images: int
     start: Arrays  # the untrained weights of its own parts, if the server lacked them
     overlaps_checked: bool | None  # None: it cannot check them
+    asks_afresh: bool = False
     session: str = ""
     is_admitted: bool | None = None  # None: not decided yet
 
@@ -38,6 +39,10 @@ class Roster:
     def present(self) -> list[Member]:
         """The sites that are online and admitted."""
         self._greet()
+        if any(g.asks_afresh for g in self._greetings.values()) and self.state.start_afresh(self.agreement, self.parts):
+            log.info("A site has withdrawn data, so this run starts afresh, without the earlier weights.")
+            self._greetings = {}  # each must hear of it, and may have to send its untrained weights again
+            self._greet()
         if not self.state.extractor:
             self._agree_on_extractor()
         for name, greeting in self._greetings.items():
@@ -78,7 +83,7 @@ class Roster:
         self._ahead.discard(name)
         if message.error == AHEAD:
             self._ahead.add(name)
-        numbers = {key: int(value) for key, value in replies.read_numbers(message, HELLO_NUMBERS).items()}
+        numbers = {key: int(value) for key, value in replies.read_numbers(message, (*HELLO_NUMBERS, AFRESH)).items()}
         if not 1 <= (images := numbers.get("images", 1)) <= replies.MAX_IMAGES:
             raise BadReply(f"claims {images:,} training images")
         extractor = {}
@@ -90,7 +95,7 @@ class Roster:
         if not is_asked_for or not all(map(replies.is_tensor_name, start)):
             raise BadReply("sent other tensors than the agreed ones")
         checked = numbers.get("overlaps_checked")
-        return Greeting(extractor, images, start, None if checked is None else bool(checked))
+        return Greeting(extractor, images, start, None if checked is None else bool(checked), AFRESH in numbers)
 
     def _agree_on_extractor(self) -> None:
         """By the most sites and not by the first, so that one mistake cannot lock the others out."""

@@ -33,12 +33,25 @@ class ServerState:
     def __post_init__(self) -> None:
         self._inherited: Arrays = {}
         self._lineage = Lineage()
+        self._origin: tuple[SharedOrigin, Path] | None = None
 
-    def go_on_from(self, origin: SharedOrigin, agreement: Agreement, parts: Parts) -> None:
+    def go_on_from(self, origin: SharedOrigin, path: Path, agreement: Agreement, parts: Parts) -> None:
+        self._origin = origin, path
+        if origin.lineage.is_afresh:
+            origin.forget(path)
         self._inherited, self._lineage, self.earlier_sites = origin.weights, origin.lineage, origin.sites
         if origin.extractor and not self.extractor:
             self.extractor = origin.extractor
             self.start_aimnet(agreement, parts)
+
+    def start_afresh(self, agreement: Agreement, parts: Parts) -> bool:
+        """Gives up the earlier runs' weights. False if it has none, or if a round has built on them."""
+        if self.round or not self._origin or self._lineage.is_afresh:
+            return False
+        self._origin[0].forget(self._origin[1])
+        self.weights, self.extractor = {}, {}
+        self.go_on_from(*self._origin, agreement, parts)
+        return True
 
     def start_group(self, group: str, untrained: Arrays) -> None:
         """With the earlier run's weights, where it had them."""

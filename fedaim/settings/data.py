@@ -71,6 +71,7 @@ class DataSettings(Settings):
     train_limit: int | None = Field(default=None, ge=1)
     shard: str | None = None
     also: Annotated[OtherTask | None, Earlier(None)] = None
+    exclude: Annotated[Location | None, Earlier(None)] = None  # a file or a group on each line
     window: Annotated[Window, Earlier(None)] = None
     bands: Annotated[Bands, Earlier(None)] = None
     join_lines: Annotated[bool | None, Earlier(None)] = None  # of a text file for each image; None if they look wrapped

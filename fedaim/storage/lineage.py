@@ -1,15 +1,29 @@
 """The runs that the shared weights have been through, and who took part in each."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from fedaim.storage.checkpoints import saved_values
 from fedaim.storage.formats import LINEAGE
 from fedaim.storage.run_folder import RunFolder
 
 FROM_FILE = "the shared weights in "  # and the file's name: an ancestor that is no run
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat("T", "seconds")
+
+
+class FreshStart(BaseModel):
+    """A run that went on from others without their weights."""
+
+    runs: list[str]  # those others. Their folders, and all models made from them, still hold what was forgotten
+    sites: list[str] = []  # those that `--forget` named, which only the server knows
+    time: str = Field(default_factory=now)
 
 
 class EarlierRun(BaseModel):
@@ -26,16 +40,27 @@ class Past:
     updates: int = 0  # of that site, which it used
     runs_at_most: int = 0  # that the site may have been in, if the members of some are not known
     from_file: bool = False
+    fresh_starts: int = 0  # so far, this run's included
+    is_afresh: bool = False  # this run has none of their weights
 
 
 class Lineage(BaseModel):
     runs: list[EarlierRun] = []
+    fresh_starts: list[FreshStart] = []
+
+    @property
+    def is_afresh(self) -> bool:
+        return any(len(start.runs) == len(self.runs) for start in self.fresh_starts)
+
+    def start_afresh(self, sites: Sequence[str] = ()) -> None:
+        self.fresh_starts.append(FreshStart(runs=[run.name for run in self.runs], sites=list(sites)))
 
     def past_of(self, site: str) -> Past:
         runs = [run for run in self.runs if not run.name.startswith(FROM_FILE)]
         used = [run.updates.get(site, 0) for run in runs if run.updates is not None]
         unlisted = len(runs) - len(used)
-        return Past(sum(used), unlisted + sum(map(bool, used)) if unlisted else 0, len(runs) < len(self.runs))
+        at_most = unlisted + sum(map(bool, used)) if unlisted else 0
+        return Past(sum(used), at_most, len(runs) < len(self.runs), len(self.fresh_starts), self.is_afresh)
 
     def most_spent_by(self, site: str) -> list[tuple[float, int]] | None:
         """The noise and the rounds of each run that it was a member of. None if that is not known."""
@@ -44,8 +69,11 @@ class Lineage(BaseModel):
         return known if len(known) == len(runs) else None
 
     def save(self, folder: RunFolder) -> None:
+        LINEAGE.write(_path(folder), self.model_dump())
+
+    def save_once(self, folder: RunFolder) -> None:
         if not _path(folder).exists():
-            LINEAGE.write(_path(folder), self.model_dump())
+            self.save(folder)
 
     @classmethod
     def before(cls, folder: RunFolder) -> "Lineage":

@@ -17,6 +17,7 @@ class _Origin:
     def save(self, path: Path) -> None:
         values = {key: value for key, value in vars(self).items() if key not in ("weights", "lineage")}
         checkpoint = Checkpoint(path, {"origin": State(self.weights, values)})
+        checkpoint.drop_spare()  # a kill may have left one, with weights that are now to be forgotten
         checkpoint.save()
         checkpoint.drop_spare()
 
@@ -40,6 +41,15 @@ class SharedOrigin(_Origin):
     sites: list[str] = field(default_factory=list)  # those that trained it, in any earlier run
     lineage: Lineage = field(default_factory=Lineage)  # in a file of its own
 
+    def forget(self, path: Path) -> None:
+        """The lineage is written first, and decides. Calling this again finishes what a kill has left half done."""
+        if not self.lineage.is_afresh:
+            self.lineage.start_afresh()
+            self.lineage.save(RunFolder(path.parents[1]))
+        if self.weights:
+            self.weights = {}
+            self.save(path)
+
     @classmethod
     def load(cls, path: Path) -> Self | None:
         if origin := super().load(path):
@@ -59,3 +69,7 @@ class SiteOrigin(_Origin):
     # Only release 0.2 stored these two here. They are part of the site's record.
     splits: dict[str, str] | None = None
     spending: list[list[float]] | None = None
+
+    def forget(self) -> None:
+        """The description lists the site's words, so it goes too."""
+        self.weights, self.description = {}, None

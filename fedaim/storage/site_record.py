@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from fedaim.settings.base import SPLITS
 from fedaim.storage.formats import SITE_RECORD
-from fedaim.storage.lineage import Past
+from fedaim.storage.lineage import FreshStart, Lineage, Past, now
 from fedaim.storage.origin import SiteOrigin
 from fedaim.storage.run_folder import RunFolder
 
@@ -29,9 +29,26 @@ class Sent(BaseModel):
     bytes: int | None = None
 
 
+class Withdrawal(BaseModel):
+    """Files that the site had had, and that `exclude` then named."""
+
+    files: int
+    trained: int  # those of them that the weights had learnt from
+    runs: list[str]  # the runs before. Their folders may still hold the files' texts and thumbnails
+    time: str = Field(default_factory=now)
+
+
 class SiteRecord(BaseModel):
     files: dict[str, str] = {}  # digest > every split that it has been in, as in "train+test"
     groups: dict[str, list[str]] = {}  # the hash of a group's name > the digests of its files
+    names: dict[str, list[str]] = {}  # the hash of a sample's name > its digest, and those of its files
+    listed: list[str] = []  # the hash of each line of `exclude`
+    withdrawn: list[str] = []  # the files that those name
+    withdrawals: list[Withdrawal] = []
+    forgotten: list[str] = []  # files that were trained on, but not since the last fresh start
+    must_forget: bool = False  # the weights may hold a withdrawn file, until a run starts afresh
+    fresh_starts: list[FreshStart] = []  # those that it has followed
+    servers_fresh_starts: int = 0  # as the server last counted them
     runs: list[Sent] = []  # the earlier ones. That of the record's own folder is in its log
     overlaps: list[dict[str, Any]] = []  # held-out images that a deployed site found others to train on, in those runs
     gaps: list[Gap] = []
@@ -42,6 +59,11 @@ class SiteRecord(BaseModel):
     @property
     def trained(self) -> set[str]:
         return {digest for digest, splits in self.files.items() if "train" in splits}
+
+    @property
+    def learnt(self) -> set[str]:
+        """The files that today's weights may have learnt from."""
+        return self.trained.difference(self.forgotten)
 
     @property
     def is_spending_known(self) -> bool:
@@ -100,6 +122,12 @@ class SiteRecord(BaseModel):
             is_coarse=True,
             unrecorded=origin.data if origin.splits is None else None,
         )
+
+
+def forgotten_runs(folder: RunFolder, site: str) -> int:
+    """So many of the run's first ancestors have left nothing in this site's weights."""
+    starts = Lineage.before(folder).fresh_starts or SiteRecord.of(folder, site).fresh_starts
+    return len(starts[-1].runs) if starts else 0
 
 
 def earlier_record(folder: RunFolder, site: str) -> Path:

@@ -16,7 +16,7 @@ from fedaim.models.folder import save_model
 from fedaim.models.seam import LocalModel
 from fedaim.settings.base import OTHER_TASK, SPLITS
 from fedaim.storage.run_folder import RunFolder
-from fedaim.storage.site_record import Sent
+from fedaim.storage.site_record import Sent, forgotten_runs
 from fedaim.training.examples import examples
 from fedaim.training.last_stage import train_last_stage
 from fedaim.training.learner import Learner
@@ -69,6 +69,7 @@ def finish(
         self_critical=last_stage,
         best_round=curve.latest_round,
         ancestors=folder.ancestors,
+        forgotten_ancestors=forgotten_runs(folder, member.name),
         **vars(recorded or FromRecord()),
         map_weight=map_weight,
         notes=[*scores.notes, *other.notes, *learner.model.notes, *sampling, *stage_notes, *notes],

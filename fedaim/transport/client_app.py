@@ -90,7 +90,8 @@ def _progress(config: ConfigRecord) -> Progress:
     if "was_member" in config:  # a server of release 0.2 says no more than this
         told = {key: _count(config, f"past_{key}") for key in vars(Past()) if f"past_{key}" in config}
         updates = told.get("updates", int(bool(config["was_member"])))
-        past = Past(updates, told.get("runs_at_most", 0), bool(told.get("from_file")))
+        fresh = told.get("fresh_starts", 0), bool(told.get("is_afresh"))
+        past = Past(updates, told.get("runs_at_most", 0), bool(told.get("from_file")), *fresh)
     return Progress(_count(config, "completed"), _count(config, "counted"), past)
 
 

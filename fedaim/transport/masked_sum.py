@@ -16,16 +16,11 @@ from flwr.serverapp import Grid
 
 from fedaim.errors import FedaimError
 from fedaim.federation.masks import CLIPPING_RANGE, LEVELS, MODULUS, expand_mask
-from fedaim.federation.parts import Parts
-from fedaim.federation.protocol import CONFIG, REASONS, TRAIN_NUMBERS
+from fedaim.federation.protocol import REASONS, TRAIN_NUMBERS
 from fedaim.machine.terminal import log
-from fedaim.server.aggregation import shares
-from fedaim.server.link import Link
-from fedaim.server.outcome import Outcome, RoundFailed
+from fedaim.server.outcome import RoundFailed
 from fedaim.server.replies import check_numbers
-from fedaim.server.state import ServerState
-from fedaim.settings.schema import MIN_HIDDEN, Agreement
-from fedaim.storage.checkpoints import Arrays
+from fedaim.settings.schema import MIN_HIDDEN
 
 # Flower has no setting for this.
 vars(sys.modules[SecAggPlusWorkflow.__module__])["pseudo_rand_gen"] = expand_mask

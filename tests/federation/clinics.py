@@ -64,9 +64,9 @@ def run(folder, out, names, old=None, overrides=NOISE, **more):
     return json.loads((folder / out / "metrics.json").read_text())
 
 
-def deploy(folder, out, sites, old=None, overrides=NOISE):
+def deploy(folder, out, sites, old=None, overrides=NOISE, forget=(), **more):
     """Each party has its own folder and its own `--from`, as over a network. `sites` gives each site's earlier run."""
-    federation = load_federation(write_federation(folder, sites), BRIEF | overrides)
+    federation = load_federation(write_federation(folder, sites, **more), BRIEF | overrides)
     agreement, apps = federation.agreement(), {}
 
     def stop(error):
@@ -80,7 +80,7 @@ def deploy(folder, out, sites, old=None, overrides=NOISE):
             site = Site(agreement, member, dataset, open_features(agreement, [member])[name], own)
         apps[name] = build_client_app(site, stop)
     server, grid = RunFolder(folder / out / "server"), LocalGrid(apps)
-    origin = find_origin(server, old and folder / old, "server", agreement, ())
+    origin = find_origin(server, old and folder / old, "server", agreement, (), forget)
     with origin.claim(server, {"kind": "server", "settings": terms(agreement)}):
         grid.serve(build_server_app(agreement, grid.nodes, server.server))
     return {name: result_of(folder / out / name, name) for name in sites}

@@ -64,6 +64,10 @@ class ImageFolder:
         """The image's name here, from a path, its tail, a bare stem or a COCO id."""
         return next(iter(self._find(written).images), None)
 
+    def holds(self, image: str) -> bool:
+        """Whether this is a name as `locate` gives them."""
+        return image in self._files or image in self.packed.places or image in self.series
+
     def listed_in(self, written: str) -> list[str]:
         """The images of one sample."""
         if self._as_first_release or written in self._files or written in self.packed.places:

@@ -1,6 +1,7 @@
 """`fedaim server`: the SuperLink and the ServerApp. It needs no site's files."""
 
 import json
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
@@ -21,19 +22,22 @@ from fedaim.server.state import ServerState
 from fedaim.settings import derived
 from fedaim.settings.schema import Agreement
 from fedaim.storage.run_folder import RunFolder
+from fedaim.storage.site_record import forgotten_runs
 from fedaim.transport.server_app import build_server_app
 from fedaim.transport.superlink import superlink
 from fedaim.transport.superlink_grid import SuperLinkGrid
 
 
-def serve(kit: Kit, out: Path, listen: str | None = None, old: Path | None = None) -> list[ClientResult]:
+def serve(
+    kit: Kit, out: Path, listen: str | None = None, old: Path | None = None, forget: Sequence[str] = ()
+) -> list[ClientResult]:
     folder = RunFolder(out)
     kit = replace(kit, agreement=(agreement := _for_this_run(kit, folder)))
     if warning := expiry_warning(kit.expires()):
         log.warning("%s", warning)
     host, port = split_address(listen or kit.address)
     host = host if listen else default_interface(host)
-    origin = find_origin(folder, old, "server", agreement, ())
+    origin = find_origin(folder, old, "server", agreement, (), forget)
     with origin.claim(folder, {"kind": "server", "settings": terms(agreement)}):
         with listening(kit, host, port) as (grid, nodes):
             log.info("Listening on %s:%d", host, port)
@@ -75,7 +79,7 @@ def _aggregates(kit: Kit, state: ServerState, folder: RunFolder) -> list[ClientR
         is_counted = member.name in state.images and not agreement.privacy.noise
         absent = f"{member.name} was away at the end. Start it and the server again, and it will finish."
         if member.name not in kit.sites:
-            absent = f"{member.name} was revoked. What the shared weights had learnt from it stays in them."
+            absent = f"{member.name} was revoked. The shared weights remember its data until a run with --forget."
         results.append(
             ClientResult(
                 name=member.name,
@@ -88,6 +92,7 @@ def _aggregates(kit: Kit, state: ServerState, folder: RunFolder) -> list[ClientR
                 best_round=best_round,
                 kept_alone=could_fall_back and bool(scores) and best_round is None,
                 ancestors=folder.ancestors,
+                forgotten_ancestors=forgotten_runs(folder, member.name),
                 notes=[] if member.name in state.results else [absent],
             )
         )

@@ -23,12 +23,14 @@ from fedaim.launch.deploy.kits import PRIVATE_KEY, Kit, warn_if_exposed
 from fedaim.launch.deploy.site_file import load_site
 from fedaim.launch.embedded import identity, log_notes, train_federated
 from fedaim.launch.going_on import find_origin
+from fedaim.launch.withdrawal import clear_withdrawn
 from fedaim.machine.terminal import log
 from fedaim.models.families import open_features
 from fedaim.settings import derived
 from fedaim.settings.schema import Agreement
 from fedaim.storage.activity import ActivityFile
 from fedaim.storage.run_folder import RunFolder
+from fedaim.storage.site_record import forgotten_runs
 from fedaim.transport.client_app import build_client_app
 from fedaim.transport.supernode import BUSY_INTERVAL, Answerer, SuperNode, kind_of
 
@@ -46,6 +48,7 @@ def take_part(
     origin = find_origin(folder, old, "site", agreement, [member.name])
     dataset = load_dataset(settings, origin.histories(folder).get(member.name))
     log_skipped(member.name, dataset.skipped)
+    clear_withdrawn({member.name: dataset})
     if compare := compare or member.share_verdict:
         check_comparable(member.name, dataset)
     own = member.model_dump(include={"decoder", "language_model"})
@@ -106,8 +109,9 @@ def _train_alone(plan: Agreement, dataset: Dataset, folder: RunFolder, old: Path
     log.info("Training alone, to compare with the federated model")
     out, name = RunFolder(folder.root / "runs" / "alone"), plan.clients[0].name
     earlier = old / "runs" / "alone" if old and (old / "runs" / "alone" / "run.json").exists() else None
-    origin = find_origin(out, earlier, "run", plan, [name])
-    if folder.ancestors and not origin.summary:
+    goes_on = forgotten_runs(folder, name) < len(folder.ancestors)
+    origin = find_origin(out, earlier if goes_on else None, "run", plan, [name])
+    if goes_on and not origin.summary:
         log.warning("The earlier run has no model trained alone, so this comparison favours the federated one.")
     return train_federated(plan, {name: dataset}, out, origin=origin)[0]
 
