@@ -12,7 +12,7 @@ from fedaim.data.annotations.boxes import read_boxes
 from fedaim.data.annotations.columns import TASK_FIELDS, agreed_columns
 from fedaim.data.annotations.name_lists import read_name_lists
 from fedaim.data.annotations.patterns import expanded
-from fedaim.data.annotations.readers import NoSamples, Reader
+from fedaim.data.annotations.readers import NoSamples, Reader, without_cycle_collection
 from fedaim.data.assignment import Assignment
 from fedaim.data.containers.stored import OnDisk
 from fedaim.data.exclusion import Exclusion, exclusion_notes
@@ -214,6 +214,7 @@ class _Loader:
                 source = (self.sources or self.settings.train)[0]
                 raise FedaimError(f"{source}: has no column '{header}' to read the {name} from. Correct `columns`.")
 
+    @without_cycle_collection()
     def located(self, samples: list[Sample]) -> list[Sample]:
         samples = [s if (name := self.images.name_of(s.image)) == s.image else replace(s, image=name) for s in samples]
         if self.reader.task == "vqa":

@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import PurePosixPath
 
 from fedaim.data.images.files import without_suffix
@@ -89,6 +90,7 @@ class Splitter:
         images = list(dict.fromkeys(sample.image for sample in samples))
         self.groups = self.groups if as_first_release else _with_shared_frames(self.groups, images)
         self._names = telling_names(images, as_first_release)
+        self._position_of = cache(_position)  # an image may have many questions
 
     def hashed_with_folders(self) -> list[str]:
         return [image for image, name in self._names.items() if "/" in name and image not in self.groups]
@@ -97,7 +99,7 @@ class Splitter:
         return f"\0{self.groups[sample.image]}" if sample.image in self.groups else sample.image
 
     def _position(self, sample: Sample) -> float:
-        return _position(self.groups.get(sample.image) or self._names[sample.image])
+        return self._position_of(self.groups.get(sample.image) or self._names[sample.image])
 
     def _hashed(self, sample: Sample) -> Split:
         position = self._position(sample)

@@ -75,7 +75,8 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(federation, finished_run, 
 def test_a_folder_that_holds_something_else_is_left_alone(cli, federation, finished_run, tmp_path):
     before, command = scores_and_models(finished_run), ("run", federation, *as_flags(TINY), "--out")
     assert "holds a different run (seed was 0 and is now 1)" in cli(*command, finished_run, "--set", "seed=1").error
-    assert "data.site-a has changed" in cli(*command, finished_run, "--set", "clients.site-a.limit=9").error
+    error = cli(*command, finished_run, "--set", "clients.site-a.limit=9").error
+    assert "data.site-a has changed" in error and f"--from {finished_run}" in error
     with RunFolder(finished_run).claim({}):
         assert "another fedaim is using it" in cli(*command, finished_run).error
     assert cli(*command, finished_run).code == 0 and scores_and_models(finished_run) == before

@@ -13,6 +13,8 @@ from typing import Any
 from fedaim.data.limits import MAX_TEXT_LENGTH
 
 TEXT_KEYS = ("answer", "raw", "caption", "text", "path")
+_LIST = re.compile(r"""\[\s*(['"{\d].*)?\]""", re.DOTALL)
+_PLAIN_NUMBER = re.compile(r"0|[1-9][0-9]{0,17}")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -55,7 +57,7 @@ def _spell(value: Any) -> str:
 
 def as_texts(value: Any) -> list[str]:
     """One text, a list of them, or a list that a data frame wrote into one cell."""
-    if isinstance(value, str) and re.fullmatch(r"""\[\s*(['"{\d].*)?\]""", as_text(value), re.DOTALL):
+    if isinstance(value, str) and "[" in value and _LIST.fullmatch(as_text(value)):
         try:
             with warnings.catch_warnings(action="ignore"):
                 # NumPy prints no commas between items, and Python would join them into one.
@@ -86,11 +88,13 @@ def as_id(value: Any) -> int | str:
     if type(value) is int and 0 <= value < 10**18:
         return value
     text = as_text(value)
-    return int(text) if re.fullmatch(r"0|[1-9][0-9]{0,17}", text) else text
+    return int(text) if text and _PLAIN_NUMBER.fullmatch(text) else text
 
 
 def as_names(value: Any) -> list[str]:
     """The images that a cell names, with forward slashes. "[1].jpg" is a name, and "['a.jpg']" a list of one."""
+    if type(value) is str and not value.startswith("["):
+        return [name.replace("\\", "/")] if (name := as_text(value)) else []
     is_list = isinstance(value, list) or (isinstance(value, str) and value.startswith(("['", '["')))
     names = as_texts(value) if is_list and isinstance(value, str) else map(as_text, value if is_list else [value])
     return [name.replace("\\", "/") for name in names if name]

@@ -192,9 +192,11 @@ def _file_names(images: list[Any], records: Records) -> Iterator[Row]:
 
 def _listed_images(images: list[Any], annotations: list[Any], records: Records) -> Iterator[Row]:
     """COCO keeps captions in a list of their own; Karpathy's files keep them under each image."""
-    listed = list(_file_names(images, records))
-    yield from ((place, {**fields, "listing": True}) for place, fields in listed)
-    with_image = _by_id(listed if annotations else [], ("image",), records.schema)
+    listed = []
+    for place, fields in _file_names(images, records):
+        listed += [(place, fields)] * bool(annotations)
+        yield place, {**fields, "listing": True}
+    with_image = _by_id(listed, ("image",), records.schema)
     for place, fields in records.listed(annotations, "annotation"):
         if "caption" not in fields:
             raise FedaimError(f"{records.schema.path}, {place}: has no 'caption'. Use COCO's captions file.")

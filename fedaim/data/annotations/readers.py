@@ -35,7 +35,7 @@ class NoSamples(FedaimError):
 
 
 @contextmanager
-def _without_cycle_collection() -> Iterator[None]:
+def without_cycle_collection() -> Iterator[None]:
     """Reading makes millions of objects and no cycles; the collector would scan them again and again."""
     was_on = gc.isenabled()
     gc.disable()
@@ -65,7 +65,7 @@ class Reader:
     as_earlier: bool = False  # for a run that began with release 0.2
     join_lines: bool | None = None
 
-    @_without_cycle_collection()
+    @without_cycle_collection()
     def read(self, paths: Sequence[Path], splits_by_name: bool = False) -> list[Sample]:
         """Rows with one id, in one file or several, make one sample. Files' names may give their splits."""
         samples: dict[Key, Sample] = {}
@@ -186,7 +186,11 @@ class Reader:
         written = as_text(fields.get("split"))
         if written and not split_named(written):
             raise BadCell(f"'{written}' is not a split. Write train, val or test, or set columns = {{ split = \"\" }}")
-        split, columns, group = split_named(written), fields.get("columns", {}), as_text(fields.get("group"))
+        split, columns, group = (
+            written and split_named(written),
+            fields.get("columns", {}),
+            as_text(fields.get("group")),
+        )
         if self.task == "captioning":
             if not image and image_id == "":
                 return None
@@ -216,6 +220,10 @@ class Reader:
 
 
 def _merge(known: Sample, new: Sample) -> Sample:
+    columns = agreed_columns(known.columns, new.columns)
+    has_more = new.question or new.answer_type or new.split or new.group or columns is not known.columns
+    if known.references and new.image == known.image and not has_more:  # as with an image's third caption
+        return known
     is_bare_id = new.image.isdigit() and known.image and not known.image.isdigit()  # it agrees with any name
     image = known.image if is_bare_id else new.image
     for name, first, second in (
@@ -233,6 +241,6 @@ def _merge(known: Sample, new: Sample) -> Sample:
         known.question or new.question,
         known.answer_type or new.answer_type,
         known.split or new.split,
-        columns=agreed_columns(known.columns, new.columns),
+        columns=columns,
         group=known.group or new.group,
     )

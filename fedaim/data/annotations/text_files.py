@@ -73,7 +73,7 @@ def decode_text(content: bytes, path: Path, encoding: str) -> str:
 def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
     """Decimals stay as they were written: an answer of 2.50 is not 2.5."""
     try:
-        return json.loads(text, object_hook=_collapse_answer, parse_float=str, strict=False)
+        return _DECODER.decode(text)
     except json.JSONDecodeError as error:
         place = f"line {error.lineno + first_line - 1}, column {error.colno}"
         raise FedaimError(f"{path}, {place}: is not valid JSON ({error.msg}). Correct it there.") from None
@@ -88,3 +88,6 @@ def _collapse_answer(record: dict[str, Any]) -> Any:
     if "answer_confidence" in record and len(record) <= 3 and type(answer := record.get("answer")) is str:
         return sys.intern(answer)
     return record
+
+
+_DECODER = json.JSONDecoder(object_hook=_collapse_answer, parse_float=str, strict=False)
