@@ -46,7 +46,8 @@ def read_errors(gradient: Tensor, targets: Tensor, others: Tensor, holds_all: bo
 def main(file: Path) -> None:
     plan = load_federation(file)
     datasets, features = list(load_datasets(plan).values()), Features(plan.features)
-    concepts = [features.prepare(dataset) for dataset in datasets][0].concepts
+    for dataset in datasets:
+        concepts = features.prepare(dataset).concepts
     trains = [Batches.of(dataset, "train", features.cache) for dataset in datasets]
     width = trains[0].take([0])[0].shape[-1]
     listed, concept_map = ListedWords(concepts, width), ConceptMap(width, len(concepts), plan.model.width)

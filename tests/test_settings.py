@@ -59,7 +59,7 @@ def test_overrides_and_presets(load):
         (FILE + SECOND.replace('"a"', '"A"'), [], "two clients are named 'a'"),
         (FILE + SECOND.replace('"a"', '"b"').replace("captioning", "vqa"), [], '"hfl" is for one task'),
         (FILE, ["topology=ftl"], "more than one task"),
-        (FILE, ["privacy.secure_aggregation=true"], "only 2 teach the concept map"),
+        (FILE, ["privacy.secure_aggregation=true"], "only 1 can teach the concept map"),
         (FILE, ["privacy.noise=1"], "Set clip too"),
         (FILE + "limit = ", [], "not valid TOML"),
         ("a = " + "[" * 5000, [], "nested too deeply"),

@@ -127,7 +127,7 @@ def _elsewhere(group: Sequence[Comparison]) -> dict[str, float]:
 
 def _curves(result: ClientResult) -> list[LineChart]:
     metric, scores = result.metric, {record.round: record.val for record in result.rounds}
-    note = "On the validation images."
+    note = "On the validation images" + (", before the concept map is added." if result.map_weight else ".")
     if result.kept_alone:
         note += " This is the federated model, which the site did not keep."
     elif (ringed := scores.get(result.best_round or 0)) is not None:

@@ -133,7 +133,7 @@ class Agreement(Plan):
         if not self.privacy.secure_aggregation:
             return self
         sums = Counter(f"do {client.task}" for client in self.clients if self.averages_stages(client))
-        sums.update("teach the concept map" for client in self.clients if client.on_aimnet and self.model.concept_map)
+        sums.update("can teach the concept map" for c in self.clients if c.on_aimnet and self.model.concept_map)
         own = Counter((c.task, f"share a {c.decoder} {part.name}") for c in self.clients for part in c.own_parts)
         for what, count in [*sums.items(), *((what, count) for (_, what), count in own.items())]:
             if count < MIN_HIDDEN:

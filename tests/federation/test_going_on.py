@@ -13,6 +13,7 @@ from tests.support import OPEN, as_flags, contents_of, scores_and_models
 
 LEARNS = {**OPEN, "topology": "hfl", "training.steps": 10, "training.learning_rate": 0.01, "model.dropout": 0}
 BRIEF = {**LEARNS, "rounds": 1, "training.steps": 1}
+STILL = {**BRIEF, "training.learning_rate": 1e-9}
 
 
 def clients_of(run):
@@ -36,11 +37,12 @@ def file(first, tmp_path):
 def test_it_starts_where_the_old_run_ended_and_then_needs_it_no_more(cli, first, file, tmp_path):
     old, new = shutil.copytree(first[1], tmp_path / "2026"), tmp_path / "2027"
     before = contents_of(old)
-    assert cli("run", file, *as_flags(LEARNS), "--from", old, "--out", new).code == 0
+    assert cli("run", file, *as_flags(STILL), "--from", old, "--out", new).code == 0
     assert contents_of(old) == before
     for name, client in clients_of(new).items():
-        losses = [record["loss"] for record in clients_of(old)[name]["rounds"]]
-        assert client["rounds"][0]["loss"] < (losses[0] + 3 * losses[-1]) / 4
+        then, now = (load_file(run / f"clients/{name}/model.safetensors") for run in (old, new))
+        for key in (key for key in then if "map_weight" not in key and "concept_map" not in key):
+            assert now[key] == pytest.approx(then[key], abs=1e-5), key
         assert client["ancestors"] == ["2026 (3 rounds, 2 sites)"]
     assert "2026 (3 rounds, 2 sites)" in (new / "report.html").read_text()
 
@@ -104,10 +106,11 @@ def test_a_part_that_was_at_home_is_not_lost_when_a_second_site_comes_to_share_i
 
 def test_a_newcomer_starts_from_the_shared_weights_alone(first, tmp_path):
     file, weights = write_demo(tmp_path, {"z": "vqa"}, scene_count=10), first[1] / "server/aimnet.safetensors"
-    fedaim.run(file, tmp_path / "new", overrides={**BRIEF, "training.learning_rate": 1e-9}, start_from=weights)
+    fedaim.run(file, tmp_path / "new", overrides=STILL, start_from=weights)
     now = load_file(tmp_path / "new/clients/z/model.safetensors")
     for name, array in load_file(weights).items():
-        assert now["shared." + name.partition("/")[2]] == pytest.approx(array, abs=1e-6)
+        if "concept_map" not in name or name.endswith("centre"):  # the rest of the map took a step
+            assert now["shared." + name.partition("/")[2]] == pytest.approx(array, abs=1e-6)
     with pytest.raises(FedaimError, match="does not fit this model"):
         fedaim.run(file, tmp_path / "wide", overrides={**BRIEF, "model.width": 32}, start_from=weights)
 

@@ -64,7 +64,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(federation, finished_run, 
         on_reply(
             lambda site, _: patch.setattr(os, "fsync", no_space) if checkpoint.exists() and site == "site-c" else None
         )
-        with pytest.raises(FedaimError, match=r"checkpoint\.safetensors: cannot be written \(No space"):
+        with pytest.raises(FedaimError, match=r"\.safetensors: cannot be written \(No space"):
             fedaim.run(federation, tmp_path, overrides=TINY)
     monkeypatch.undo()
     assert not list(tmp_path.rglob("*draft"))

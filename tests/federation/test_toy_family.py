@@ -117,7 +117,8 @@ def test_it_federates_beside_sites_on_aimnet(tmp_path):
     file = write_demo(tmp_path, dict.fromkeys("abcd", "vqa"), scene_count=10)
     mixed = {**OPEN, "topology": "hfl", "rounds": 1, "clients.a.decoder": "toy", "clients.c.decoder": "toy"}
     fedaim.run(file, tmp_path / "run", overrides=mixed)
-    assert {name.split("/")[0] for name in server_weights(tmp_path / "run")} == {"all", "vqa", "vqa-toy-common layer"}
+    groups = {name.split("/")[0] for name in server_weights(tmp_path / "run")}
+    assert groups == {"all", "concepts", "vqa", "vqa-toy-common layer"}
 
 
 def test_it_is_deployed(file, run, tmp_path):

@@ -65,7 +65,7 @@ def run(file, settings, in_float32, tmp_path_factory):
 
 def test_it_trains_one_aimnet_with_a_classic_site_and_stores_no_frozen_weight(run, vlm):
     groups = {name.split("/")[0] for name in server_weights(run)}
-    assert groups == {"all", "vqa", "captioning", "vqa-vlm"}
+    assert groups == {"all", "concepts", "vqa", "vqa-vlm"}
     frozen = {array.tobytes() for array in load_file(vlm / "model.safetensors").values() if array.std()}
     stored = {array.tobytes() for path in run.rglob("*.safetensors") for array in load_file(path).values()}
     assert len(frozen) > 20 and not frozen & stored
@@ -186,7 +186,7 @@ def test_no_sites_words_leave_or_shape_what_is_shared(alike, replies, tmp_path, 
 @pytest.mark.parametrize("privacy", [{"secure_aggregation": True}, {"clip": 0.1, "noise": 0.001}])
 def test_adapters_are_shared_under_masks_or_noise(alike, tmp_path, privacy):
     file = write_demo(tmp_path, dict.fromkeys("abc", "vqa"), scene_count=10)
-    settings = {**alike, "rounds": 1}
+    settings = {**alike, "rounds": 1, "privacy.secure_aggregation": False}
     fedaim.run(file, tmp_path / "open", overrides=settings | {"privacy.clip": privacy.get("clip", 100)})
     fedaim.run(file, tmp_path / "hidden", overrides=settings | {f"privacy.{k}": v for k, v in privacy.items()})
     seen, hidden = (

@@ -108,17 +108,18 @@ def test_released_kits_and_servers_say_what_may_leave_and_other_folders_are_refu
     for folder in ("kits/server", "kits/sites/a", "secure-kits/sites/b", "deployed/server"):
         assert cli("audit", released / folder).code == 0
         page = (released / folder / "audit.html").read_text()
-        assert "concept predictor" in page and ("Masked changes" in page) == ("secure" in folder)
+        assert ("concept predictor" in page) == (folder == "deployed/server")  # what a kit would send today
+        assert "aimNet" in page and "concept map" not in page.lower() and ("Masked changes" in page) == ("secure" in folder)
     assert "holds no run" in cli("audit", released / "data").error
     assert "no site named" in cli("audit", released / "finished", "--site", "z").error
     assert "one site's log" in cli("audit", released / "finished", "--signed", "0").error
 
 
-def test_the_page_names_other_readers_and_explains_its_words_and_its_total(cli, finished_run, tmp_path):
-    found = cli("audit", finished_run, "--json", "--out", tmp_path / "page.html").json
+def test_the_page_names_other_readers_and_explains_its_words_and_its_total(cli, open_run, tmp_path):
+    found = cli("audit", open_run, "--json", "--out", tmp_path / "page.html").json
     page = text_of(tmp_path / "page.html")
     assert "site-b can work out site-a's own changes" in page.partition("</section>")[0]
     assert all(f"<dt>{term}</dt>" in page for term in ("Concept", "CIDEr", "BLEU", "ROUGE-L", "accuracy"))
-    assert ("concept predictor" in page) == ("<dt>Concept predictor</dt>" in page)
-    reported = json.loads((finished_run / "metrics.json").read_text())["clients"]["site-a"]["bytes_sent"]
+    assert "<dt>Concept map</dt>" in page and "predictor" not in page
+    reported = json.loads((open_run / "metrics.json").read_text())["clients"]["site-a"]["bytes_sent"]
     assert f"The report's “Sent” is {reported:,} bytes" in page and reported < found["sites"]["site-a"]["bytes"]
