@@ -16,7 +16,7 @@ from fedaim.data.demo import write_demo
 from fedaim.training.trainer import Trainer
 from tests.deployment.processes import deploy_pair
 from tests.federation.test_what_leaves import MARKER, wire_bytes
-from tests.models.tiny_vlm import settings_for, write_vlm
+from tests.models.tiny_vlm import FAST, PLAIN, settings_for, write_vlm
 from tests.support import TINY, as_flags, plant_marker, scores_and_models, server_weights
 
 SITES = {"a": "vqa", "b": "vqa", "c": "captioning", "classic": "captioning"}
@@ -132,9 +132,15 @@ def test_two_processes_at_a_site_match_one(file, settings, tmp_path):
         assert apart_by.mean() < 1e-6 and np.quantile(apart_by, 0.99) < 1e-5
 
 
-def test_an_export_says_the_same_under_plain_transformers(cli, pair, alike, tmp_path):
+@pytest.mark.parametrize(
+    "kind", [pytest.param(k, marks=() if k == "idefics3" else pytest.mark.slow) for k in FAST | PLAIN]
+)
+def test_a_federated_models_export_says_the_same_under_plain_transformers(cli, pair, alike, tmp_path, kind):
+    alike = alike | settings_for(write_vlm(tmp_path / kind, kind))
     taught = {"clients.*.tuning.bridge": False, "clients.*.tuning.learning_rate": 0.03, "training.steps": 10}
     fedaim.run(pair, tmp_path / "run", overrides=alike | taught)
+    first, last = json.loads((tmp_path / "run/metrics.json").read_text())["clients"]["a"]["rounds"]
+    assert last["loss"] < first["loss"]
     out = tmp_path / "exported"
     assert cli("export", tmp_path / "run/clients/a", "--out", out).code == 0
     shutil.copy(pair.parent / "a/images/scene_0019.png", out / "image.png")
@@ -194,6 +200,15 @@ def test_adapters_are_shared_under_masks_or_noise(alike, tmp_path, privacy):
         for out in ("open", "hidden")
     )
     assert not np.array_equal(seen, hidden) and np.corrcoef(seen, hidden)[0, 1] > 0.7
+
+
+@pytest.mark.slow
+def test_the_plain_path_is_forecast_and_trains_with_the_bridge(cli, pair, alike, tmp_path):
+    settings = alike | settings_for(write_vlm(tmp_path / "vlm", "onevision")) | {"rounds": 1}
+    outcome = cli("data", "check", pair, *as_flags(settings | {"training.steps": 100_000}), "--json")
+    assert outcome.json["estimate"]["training_seconds"] > 0 and "takes the plain path" in outcome.err
+    fedaim.run(pair, tmp_path / "run", overrides=settings | {"clients.*.tuning.gradient_checkpointing": True})
+    assert load_file(tmp_path / "run/clients/a/model.safetensors")["bridge.tokens.weight"].any()
 
 
 def test_adapters_of_different_models_are_never_averaged(pair, alike, tmp_path):

@@ -1,8 +1,10 @@
-"""The tree of texts, the cache and the search, each against transformers' own plain way."""
+"""Both paths of a vision-language model, against transformers and PEFT used plainly."""
 
 import json
 import shutil
 from dataclasses import replace
+from functools import cache
+from types import SimpleNamespace
 
 import peft
 import pytest
@@ -19,22 +21,32 @@ from fedaim.features.batches import Batches
 from fedaim.models.families import new_model, open_features, schedule_of
 from fedaim.models.vlm import source
 from fedaim.models.vlm.chat import Spellings, as_sentence, conversation, prompt_for
+from fedaim.models.vlm.language import language_of
 from fedaim.settings.data import DataSettings
 from fedaim.settings.member import Member
 from fedaim.settings.schema import Plan
 from fedaim.training import crew
 from fedaim.training.trainer import Trainer
-from tests.models.tiny_vlm import write_vlm
+from tests.models.tiny_vlm import FAST, PLAIN, TEMPLATE, write_vlm
 
 NAMES = [f"scene_000{i}.png" for i in range(3)]
 SAMPLES = [
-    Sample(0, NAMES[0], ("a red dog", "a red cat runs", "birds")),
+    Sample(0, NAMES[0], ("a red dog", "a red cat runs over the hills and far away, to the sea and back", "birds")),
     Sample(1, NAMES[0], ("red",), "What colour?"),
     Sample(2, NAMES[1], ("two",), "How many?"),
     Sample(3, NAMES[1], ("no", "yes", "yes"), "How odd is it, all in all?"),
     Sample(4, NAMES[2], ("a ship",)),
 ]
 PLAN = Plan(topology="hfl", rounds=1, features={"backbone": "pixels"}, model={"width": 16, "ffn": 16})
+QUICK = ("idefics3", "llava", "qwen2_vl", "gemma3")
+
+
+def kinds(names):
+    return [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in names]
+
+
+every_kind = pytest.mark.parametrize("kind", kinds(FAST | PLAIN))
+either_precision = pytest.mark.parametrize("precision", ["float32", pytest.param("bfloat16", marks=pytest.mark.slow)])
 
 
 @pytest.fixture(autouse=True)
@@ -51,14 +63,23 @@ def dataset(tmp_path_factory):
     )
 
 
-@pytest.fixture(scope="module", params=["idefics3", "llava", "qwen2_vl"])
-def any_vlm(request, tmp_path_factory):
-    return write_vlm(tmp_path_factory.mktemp(request.param), request.param)
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    return cache(lambda kind: write_vlm(tmp_path_factory.mktemp(kind), kind))
 
 
 @pytest.fixture(scope="module")
-def vlm(tmp_path_factory):
-    return write_vlm(tmp_path_factory.mktemp("vlm"))
+def vlm(written):
+    return written("idefics3")
+
+
+@pytest.fixture(scope="module")
+def studies(dataset):
+    """Two samples of two images each, and one of one image."""
+    rows = [f"{NAMES[1]};{NAMES[0]},Why?,so", f"{NAMES[2]};{NAMES[1]},Why?,no", f"{NAMES[2]},Who?,me"]
+    rows.append(f"{NAMES[2]};{NAMES[1]},{'And then? ' * 20},more")
+    (file := dataset.folder.parent / "lists.csv").write_text("\n".join(["image,question,answer", *rows]))
+    return load_test_set(DataSettings(task="vqa", images=dataset.folder, test=file))
 
 
 def trainer_for(vlm, dataset, steps=1, **tuning):
@@ -75,16 +96,22 @@ def trainer_for(vlm, dataset, steps=1, **tuning):
     return Trainer("a", PLAN, new_model(PLAN, member, batches, facts), batches, schedule)
 
 
+def batches_of(studies, trainer):
+    trainer.batches.cache.fill(studies)
+    return Batches.joined([Batches.of(studies, "test", trainer.batches.cache), trainer.batches])
+
+
 def plain_inputs(model, dataset, sample, reply=None):
     images = [Image.open(dataset.folder / name) for name in sample.image.split(" | ")]
-    images = [image.resize((448, 448)) for image in images] if model.language.tower.squashes else images
+    side = model.language.framing.side
+    images = [image.resize((side, side)) for image in images] if model.route.extractor.squashes else images
     options = {"tokenize": True, "return_dict": True, "return_tensors": "pt", "add_generation_prompt": reply is None}
     turns = conversation(images, prompt_for(sample.question), reply)
-    return model.language.vlm.processor.apply_chat_template(turns, **options)
+    return model.language.vlm.processor.apply_chat_template(turns, **options).to(model.network.dtype)
 
 
 def plain_network(vlm, model):
-    network = transformers.AutoModelForImageTextToText.from_pretrained(vlm)
+    network = transformers.AutoModelForImageTextToText.from_pretrained(vlm, dtype=model.network.dtype)
     config = peft.LoraConfig(r=8, lora_alpha=16, target_modules=r".*(text|language)_model.*\.(q|v|o|down)_proj")
     network = peft.get_peft_model(network, config)
     weights = [weight for weight in network.parameters() if weight.requires_grad]
@@ -93,69 +120,139 @@ def plain_network(vlm, model):
     return network, weights
 
 
-def test_loss_and_gradients_equal_those_of_transformers_and_peft(any_vlm, dataset):
-    trainer = trainer_for(any_vlm, dataset)
-    model, (features, groups) = trainer.model, trainer.batches.take(range(3))
-    for weight in model.adapter.parameters():
-        weight.data.normal_(0, 0.1)
-    network, weights = plain_network(any_vlm, model)
+def plain_loss(network, model, dataset, samples):
+    """The mean over the replies' tokens, each of which is a byte here, and the tokens that end them."""
     total, count = 0, 0
-    for sample in SAMPLES:
+    for sample in samples:
         commonest = max(sample.references, key=sample.references.count)
         for reply in [as_sentence(commonest)] if sample.question else sample.references:
             inputs = plain_inputs(model, dataset, sample, reply)
-            labels = inputs["input_ids"].clone()
-            labels[:, : plain_inputs(model, dataset, sample)["input_ids"].shape[1]] = -100
-            labels[labels == model.chat.plain("\n")[0]] = -100
-            assert (labels != -100).sum() == len(reply) + 1
+            start = plain_inputs(model, dataset, sample)["input_ids"].shape[1]
+            taught, labels = slice(start, start + len(reply) + 1), torch.full_like(inputs["input_ids"], -100)
+            labels[0, taught] = torch.tensor([*inputs["input_ids"][0, taught][:-1], 2])
             total, count = total + network(**inputs, labels=labels).loss * (len(reply) + 1), count + len(reply) + 1
-    expected = torch.autograd.grad(total / count, weights)
-
-    assert len(passes := model.passes(groups)) == 2
-    # The cache holds an image's tokens in 16 bits.
-    assert float(crew.backward(model, features, passes)) == pytest.approx(total.item() / count, rel=2e-4)
-    for ours, theirs in zip(model.adapter.parameters(), expected, strict=True):
-        assert (ours.grad - theirs).norm() < 5e-3 * theirs.norm()
+    return total / count
 
 
-def test_batched_output_equals_one_by_one_output_and_generate(any_vlm, dataset):
-    trainer = trainer_for(any_vlm, dataset, steps=12, learning_rate=0.03)
-    trainer.run_round(1)
-    model, network = trainer.model, plain_network(any_vlm, trainer.model)[0]
-    together = model.predict_all(trainer.batches)
-    assert len(set(together)) > 2
-    for sample, text in zip(SAMPLES, together, strict=True):
-        assert model.predict_all(Batches(trainer.batches.cache, [dataset.key(sample.image)], [[sample]])) == [text]
-        inputs, longest = (
-            plain_inputs(model, dataset, sample),
-            model.spec.longest["vqa" if sample.question else "captioning"],
+def shake(parameters):
+    torch.manual_seed(0)
+    for weight in parameters:
+        weight.data.normal_(0, 0.1)
+
+
+@every_kind
+@either_precision
+def test_loss_and_gradients_equal_transformers_and_pefts(written, kind, dataset, studies, precision, monkeypatch):
+    monkeypatch.setenv("FEDAIM_PRECISION", precision)
+    trainer = trainer_for(written(kind), dataset)
+    model, batches = trainer.model, batches_of(studies, trainer)
+    assert model.description()["path"] == ("fast" if kind in FAST else "plain")
+    shake(model.adapter.parameters())
+    network, weights = plain_network(written(kind), model)
+    loss = plain_loss(network, model, dataset, batches.samples)
+    expected = torch.cat([gradient.flatten() for gradient in torch.autograd.grad(loss, weights)])
+
+    features, groups = batches.take(range(len(batches)))
+    found = crew.backward(model, features, model.passes(groups))
+    gradients = torch.cat([weight.grad.flatten() for weight in model.adapter.parameters()])
+    # The fast path's cache holds an image's tokens in 16 bits.
+    near, close = (5e-3, 0.1) if precision == "bfloat16" else (2e-4, 5e-3) if kind in FAST else (1e-6, 1e-4)
+    assert float(found) == pytest.approx(loss.item(), rel=near)
+    assert (gradients - expected).norm() < close * expected.norm()
+
+
+@every_kind
+@either_precision
+def test_it_writes_what_generate_writes(written, kind, dataset, studies, precision, monkeypatch):
+    """In bf16 the fast path rounds in another order, so a close call between two tokens may go the other way."""
+    monkeypatch.setenv("FEDAIM_PRECISION", precision)
+    trainer = trainer_for(written(kind), dataset)
+    model, batches, expected = trainer.model, batches_of(studies, trainer), []
+    shake(model.adapter.parameters())
+    model.writer.longest = {"vqa": 4, "captioning": 6}
+    network = plain_network(written(kind), model)[0]
+    for sample in batches.samples:
+        inputs = plain_inputs(model, dataset, sample)
+        search = (
+            {"max_new_tokens": 4} if sample.question else {"max_new_tokens": 6, "num_beams": 3, "length_penalty": 0.5}
         )
-        search = {} if sample.question else {"num_beams": 3, "length_penalty": 0.5}
-        tokens = network.generate(**inputs, **search, max_new_tokens=longest, eos_token_id=2)
+        tokens = network.generate(**inputs, **search, eos_token_id=2)
         said = " ".join(model.chat.text(tokens[0, inputs["input_ids"].shape[1] :].tolist()).split())
-        assert text == (model.writer.spellings.of(said) if sample.question else said)
+        expected.append(model.writer.spellings.of(said) if sample.question else said)
+    alike = [ours == theirs for ours, theirs in zip(model.predict_all(batches), expected, strict=True)]
+    assert len(set(expected)) > 2
+    assert sum(alike) > len(alike) / 2 if kind in FAST and precision == "bfloat16" else all(alike)
 
 
-def test_several_images_are_shown_as_the_processor_shows_them(any_vlm, dataset):
-    (file := dataset.folder.parent / "lists.csv").write_text(f"image,question,answer\n{NAMES[1]};{NAMES[0]},Why?,so\n")
-    lists = load_test_set(DataSettings(task="vqa", images=dataset.folder, test=file))
-    (sample,), trainer = lists.splits["test"], trainer_for(any_vlm, dataset)
-    model, cache = trainer.model.eval(), trainer.batches.cache
-    cache.fill(lists)
-    inputs = plain_inputs(model, dataset, sample, "So.")
-    labels = inputs["input_ids"].clone()
-    labels[:, : plain_inputs(model, dataset, sample)["input_ids"].shape[1]] = -100
-    labels[labels == model.chat.plain("\n")[0]] = -100
-    beside_a_picture = Batches.joined([Batches.of(lists, "test", cache), trainer.batches]).take([0, 1])[0]
-    loss = model.loss(beside_a_picture[:1], [[sample]]).item()
-    assert loss == pytest.approx(plain_network(any_vlm, model)[0](**inputs, labels=labels).loss.item(), rel=1e-3)
+def test_every_architecture_of_the_fast_path_is_tested(written):
+    configs = [json.loads((written(kind) / "config.json").read_text()) for kind in FAST]
+    assert {(config["model_type"], config["text_config"]["model_type"]) for config in configs} == source.FAST
+
+
+@pytest.mark.parametrize("kind", [pytest.param(k, marks=() if k == "qwen2_vl" else pytest.mark.slow) for k in FAST])
+def test_the_fast_path_agrees_with_the_plain_one_through_the_bridge(written, kind, dataset, studies, tmp_path):
+    def outcome(folder, path):
+        trainer = trainer_for(folder, dataset, bridge=True)
+        model, batches = trainer.model.eval(), batches_of(studies, trainer)
+        shake([*model.adapter.parameters(), *model.bridge.tokens.parameters()])
+        features, groups = batches.take(range(len(batches)))
+        (loss := model.loss(features, groups)).backward()
+        with torch.no_grad():
+            ranked = model.rank_answers(features[1:3], ["Why?"], 3)
+        assert model.route.name == path
+        return loss.item(), model.bridge.tokens.weight.grad, model.predict_all(batches), ranked
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fedaim.models.vlm.framing.Framing.needs_square", True)  # the plain path always squashes
+        patch.setenv("FEDAIM_CACHE", str(tmp_path / "cache"))
+        fast = outcome(shutil.copytree(written(kind), tmp_path / "fast"), "fast")
+        patch.setattr(source, "FAST", set())
+        plain = outcome(shutil.copytree(written(kind), tmp_path / "plain"), "plain")
+    assert fast[0] == pytest.approx(plain[0], rel=2e-4) and (fast[1] - plain[1]).norm() < 5e-3 * plain[1].norm()
+    assert fast[2] == plain[2]
+    assert fast[3] == [pytest.approx(chances, rel=0.05, abs=0) for chances in plain[3]]
+
+
+@every_kind
+def test_the_edges_of_a_wide_image_are_seen(written, kind):
+    extractor = language_of(source.open_vlm(str(written(kind)))).route.extractor
+    wide = Image.new("RGB", (300, 100), "grey")
+    (marked := wide.copy()).paste("red", (0, 0, 15, 100))
+    assert (extractor.extract([wide]) != extractor.extract([marked])).any()
+
+
+@pytest.mark.parametrize(
+    "template",
+    [TEMPLATE, TEMPLATE.replace("<end_of_utterance>\n", " "), TEMPLATE.replace("'a:' if", "'a: (thought) ' if")],
+)
+def test_a_reply_is_taught_after_the_prompt_that_asks_for_it_and_is_ended(vlm, template, monkeypatch):
+    language = language_of(source.open_vlm(str(vlm)))
+    chat = language.chat
+    monkeypatch.setattr(language.vlm.processor, "chat_template", template)
+    assert chat.exchange("What?", "a dog") == (chat.tokens("What?"), [*chat.plain("a dog"), 2])
+
+
+def test_the_plain_path_holds_few_texts_at_once_and_the_run_names_it(written, dataset, tmp_path, caplog):
+    with caplog.at_level("INFO", "fedaim"):
+        trainer = trainer_for(shutil.copytree(written("gemma3"), tmp_path / "copy"), dataset, images_per_pass=1)
+    assert "takes the plain path" in caplog.text
+    assert len(trainer.model.passes(trainer.batches.take(range(3))[1])) == 7
+
+
+@pytest.mark.parametrize(("bridged", "is_on"), [(10, False), (89, True), (95, True)])
+def test_a_bridge_that_clearly_validates_worse_is_left_off(vlm, dataset, bridged, is_on):
+    trainer = trainer_for(vlm, dataset, bridge=True)
+    model = trainer.model
+    model.calibrate(trainer.batches, lambda: bridged if model.bridge_is_on else 90)
+    assert model.validated.tolist() == [bridged, 90] and bool(model.weights()["bridge_is_on"]) == is_on
+    assert any("left off" in note for note in model.notes) != is_on
 
 
 def test_the_bridge_starts_with_no_effect_and_then_trains_aimnet(vlm, dataset):
     plain, bridged = trainer_for(vlm, dataset), trainer_for(vlm, dataset, steps=3, bridge=True)
     features, groups = bridged.batches.take(range(3))
     assert bridged.model.predict_all(bridged.batches) == plain.model.predict_all(plain.batches)
-    torch.testing.assert_close(bridged.model._see(features)[0], plain.model._see(features)[0], rtol=0, atol=0)
+    assert not any(shown.correction.any() for shown in bridged.model._see(features)[0])
     bridged.run_round(1)
     bridged.model.zero_grad()
     bridged.model.loss(features, groups).backward()
@@ -204,6 +301,10 @@ def test_answers_are_spelt_as_the_site_spells_them(reply, answer):
     assert Spellings(["yes", "2", "MR - FLAIR", "two"]).of(reply) == answer
 
 
+def test_a_sign_is_part_of_an_answer():
+    assert [Spellings(["ER+", "er-"]).of(reply) for reply in ("ER-.", "Er+.")] == ["er-", "ER+"]
+
+
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
@@ -219,7 +320,7 @@ def test_an_unfit_model_is_refused_by_its_config_alone(vlm, tmp_path, change, re
         source.open_vlm(str(tmp_path))
 
 
-def test_a_model_whose_own_forward_pass_does_more_is_refused(vlm, dataset, tmp_path, monkeypatch):
+def test_a_model_whose_own_forward_pass_does_more_takes_the_plain_path(vlm, dataset, tmp_path, monkeypatch):
     kind = transformers.Idefics3ForConditionalGeneration
     forward = kind.forward
 
@@ -229,8 +330,21 @@ def test_a_model_whose_own_forward_pass_does_more_is_refused(vlm, dataset, tmp_p
         return output
 
     monkeypatch.setattr(kind, "forward", capped)
-    with pytest.raises(FedaimError, match="uses its image in more ways"):
-        trainer_for(shutil.copytree(vlm, tmp_path / "copy"), dataset)
+    assert trainer_for(shutil.copytree(vlm, tmp_path / "copy"), dataset).model.route.name == "plain"
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [(lambda logits: logits.flip(1), "from left to right"), (lambda logits: logits @ logits, "fails in transformers")],
+)
+def test_a_model_that_looks_ahead_or_fails_is_refused(written, dataset, tmp_path, monkeypatch, change, reason):
+    kind = transformers.Gemma3ForConditionalGeneration
+    forward = kind.forward
+    monkeypatch.setattr(
+        kind, "forward", lambda *a, **k: SimpleNamespace(logits=change(forward(*a, **k).logits[:, -3:]))
+    )
+    with pytest.raises(FedaimError, match=reason):
+        trainer_for(shutil.copytree(written("gemma3"), tmp_path / "copy"), dataset)
 
 
 def test_a_text_that_the_model_cannot_read_whole_is_refused(vlm, dataset):

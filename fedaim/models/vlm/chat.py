@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 from PIL.Image import Image
 
-from fedaim.eval.vqa import normalise
+from fedaim.eval.vqa import exact_form
 from fedaim.models.vlm.source import Vlm
 
 CAPTION_PROMPT = "Describe this image briefly."
@@ -22,31 +23,47 @@ def conversation(images: Sequence[Image | None], prompt: str, reply: str | None 
 
 class Chat:
     def __init__(self, vlm: Vlm, ends: Sequence[int]) -> None:
-        """`ends` are the tokens that end a reply."""
+        """`ends` are the tokens that end a reply. The first is taught where the template has none."""
         self._processor, self._tokenizer, self.ends = vlm.processor, vlm.processor.tokenizer, list(ends)
         marks = [mark for mark in self._tokenizer.get_added_vocab() if len(mark.strip()) > 1]
         self._marks = re.compile("|".join(map(re.escape, marks)) or "$^")
 
-    def _as_text(self, text: str) -> str:
+    def as_text(self, text: str) -> str:
         """A site's text that spells one of the model's own marks, such as <image>, stays text."""
         return self._marks.sub(lambda found: found[0][0] + _BREAK + found[0][1:], text)
 
     def tokens(self, prompt: str, reply: str | None = None, images: int = 1) -> list[int]:
         """Each image stands in it as its bare mark."""
-        turns = conversation([None] * images, self._as_text(prompt), reply and self._as_text(reply))
+        turns = conversation([None] * images, self.as_text(prompt), reply and self.as_text(reply))
         text = self._processor.apply_chat_template(turns, add_generation_prompt=reply is None, tokenize=False)
         return self._tokenizer(text, add_special_tokens=False)["input_ids"]
 
     def plain(self, text: str) -> list[int]:
         """Outside any conversation."""
-        return self._tokenizer(self._as_text(text), add_special_tokens=False)["input_ids"]
+        return self._tokenizer(self.as_text(text), add_special_tokens=False)["input_ids"]
 
     def exchange(self, prompt: str, reply: str, images: int = 1) -> tuple[list[int], list[int]]:
         """The tokens that the model is given, and those that it should write, up to the one that ends a reply."""
-        whole = self.tokens(prompt, reply, images)
-        given = common_start(self.tokens(prompt, None, images), whole)
-        last = next((place for place in range(given, len(whole)) if whole[place] in self.ends), len(whole))
-        return whole[:given], whole[given : last + 1]
+        given, whole = self.tokens(prompt, None, images), self.tokens(prompt, reply, images)
+        # Some templates open a reply that is asked for otherwise than one that is past.
+        written = whole[len(given) :] if whole[: len(given)] == given else self.plain(reply)
+        said = self.before_end(written)
+        if len(said) < len(written):
+            return given, written[: len(said) + 1]
+        while said and not self._tokenizer.decode(said[-1:]).strip():
+            said.pop()
+        return given, [*said, self.ends[0]]
+
+    def before_end(self, tokens: Sequence[int]) -> list[int]:
+        return list(takewhile(lambda token: token not in self.ends, tokens))
+
+    def generation_config(self, beams: int, length_penalty: float, longest: int) -> Any:
+        """With none of the sampling or penalties that the model may have come with."""
+        from transformers import GenerationConfig
+
+        searching = {"num_beams": beams, "length_penalty": length_penalty} if beams > 1 else {}
+        padding = self.ends[0] if self._tokenizer.pad_token_id is None else self._tokenizer.pad_token_id
+        return GenerationConfig(eos_token_id=self.ends, pad_token_id=padding, max_new_tokens=longest, **searching)
 
     def text(self, tokens: Sequence[int]) -> str:
         return self._tokenizer.decode(list(tokens), skip_special_tokens=True).replace(_BREAK, "").strip()
@@ -69,13 +86,9 @@ def as_sentence(answer: str) -> str:
 class Spellings:
     def __init__(self, answers: Sequence[str]) -> None:
         """`answers` are a site's own, the commonest first."""
-        self._known = {_folded(answer): answer for answer in reversed(answers)}
+        self._known = {exact_form(answer): answer for answer in reversed(answers)}
 
     def of(self, reply: str) -> str:
         """As the site writes that answer. A new one loses its capital and its full stop."""
         bare = reply.removesuffix(".").strip()
-        return self._known.get(_folded(bare)) or (bare if bare[1:2].isupper() else bare[:1].lower() + bare[1:])
-
-
-def _folded(answer: str) -> str:
-    return normalise(answer) or answer.lower()
+        return self._known.get(exact_form(bare)) or (bare if bare[1:2].isupper() else bare[:1].lower() + bare[1:])

@@ -29,7 +29,7 @@ from fedaim.models.vlm.chat import as_sentence, prompt_for
 from fedaim.models.vlm.language import Language, language_of
 from fedaim.models.vlm.model import VlmModel, VlmSpec
 from fedaim.models.vlm.source import open_vlm, source_of
-from fedaim.models.vlm.tower import Tower
+from fedaim.models.vlm.tower import OwnExtractor, Tower
 from fedaim.models.vqa.answerer import QUESTIONS_PER_STEP, frequent_answers
 from fedaim.models.vqa.matching import MAX_ANSWERS
 from fedaim.settings.base import Task
@@ -51,16 +51,16 @@ class VlmFamily(Family):
         """Without the bridge nothing reads these features, so they are the ones that cost nothing."""
         return plan.features if member.on_aimnet else FeatureSettings(backbone="pixels", frames=plan.features.frames)
 
-    def own_extractor(self, member: Member) -> Tower:
+    def own_extractor(self, member: Member) -> OwnExtractor:
         assert member.tuning
-        return _language(member).tower.taking(member.tuning.frames)
+        return _language(member).route.extractor.taking(member.tuning.frames)
 
     def pretrained(self, plan: Plan, member: Member) -> list[Pretrained]:
         for_proposals = member.on_aimnet and member.task == "vqa"
         return [source_of(member.language_model), *(MatchingFamily().pretrained(plan, member) if for_proposals else [])]
 
     def check(self, member: Member, features: Features) -> None:
-        _language(member).trunk(1)
+        _language(member).announce()
         if member.on_aimnet and member.task == "vqa":
             MatchingFamily().check(member, features)
 
@@ -119,17 +119,22 @@ class VlmFamily(Family):
         """A weight costs two operations a token forwards, and two more backwards, as it needs no gradient itself."""
         assert member.tuning
         language, groups = _language(member), list(by_image(dataset.splits["train"]).values())
-        vlm, trunk, (count, width) = language.vlm, language.trunk(1), language.token_shape
+        vlm, route, chat = language.vlm, language.route, language.chat
+        tower, start = Tower(language.framing).operations(), len(chat.tokens(""))
+        for_image = 2 * vlm.sizes.language * (start + language.image_length)
 
-        def text_tokens(group: Sequence[Sample]) -> int:
-            given = sum(len(language.chat.tokens(prompt_for(s.question))) - trunk.replaces for s in group)
-            replies = (text for sample in group for text in _replies(sample)[:CAPTIONS_PER_STEP])
-            return given + sum(len(language.chat.plain(text)) for text in replies)
+        def operations(group: Sequence[Sample]) -> tuple[int, int]:
+            """The times that an image is read, and the operations for its texts."""
+            replies = [text for sample in group for text in _replies(sample)[:CAPTIONS_PER_STEP]]
+            tokens = sum(len(chat.plain(text)) for text in (*replies, *(prompt_for(s.question) for s in group)))
+            return 1 if route.shares_image else len(replies), 2 * vlm.sizes.language * tokens
 
-        tokens = len(trunk.ids) + fmean(text_tokens(g[:QUESTIONS_PER_STEP]) for g in groups[:: 1 + len(groups) // 100])
-        adapter = member.tuning.rank * vlm.sizes.language // (2 * width)
-        operations = 2 * vlm.sizes.language * tokens
-        return Cost(vlm.dtype, language.tower.operations(), 2 * operations, operations, count * width, adapter)
+        some = (operations(group[:QUESTIONS_PER_STEP]) for group in groups[:: 1 + len(groups) // 100])
+        readings, for_texts = map(fmean, zip(*some, strict=True))
+        forward = readings * for_image + for_texts
+        cached, again = (tower, 0.0) if route.shares_image else (0.0, readings * tower)
+        adapter = member.tuning.rank * vlm.sizes.language // (2 * vlm.width)
+        return Cost(vlm.dtype, cached, 2 * forward + again, forward + again, math.prod(route.cached_shape), adapter)
 
 
 def _language(member: Member) -> Language:
@@ -158,7 +163,7 @@ def _longest_replies(language: Language, member: Member, samples: Sequence[Sampl
         task: Task = "vqa" if sample.question else "captioning"
         length = max(len(language.chat.plain(text)) for text in _replies(sample)) + SPARE_TOKENS
         longest[task] = max(length, longest.get(task, 0))
-        if len(language.trunk(1).ids) + len(language.chat.plain(prompt_for(sample.question))) + length > room:
+        if language.image_length + len(language.chat.tokens(prompt_for(sample.question))) + length > room:
             raise FedaimError(
                 f"{member.name}: a text about {sample.image} is too long for {language.vlm.source.name}, which reads "
                 f"{room:,} tokens. Shorten it, or name another language_model."

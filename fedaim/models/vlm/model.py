@@ -1,6 +1,6 @@
 """A site's vision-language model: the frozen weights, its adapter and its bridge."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from fedaim.data.samples import Sample
 from fedaim.errors import FedaimError
@@ -23,17 +22,20 @@ from fedaim.models.two_tasks import on_task
 from fedaim.models.vlm.adapter import add_adapter
 from fedaim.models.vlm.bridge import PROPOSAL_WEIGHTS, Bridge
 from fedaim.models.vlm.chat import Spellings, as_sentence, prompt_for
-from fedaim.models.vlm.language import hidden_states, language_of
-from fedaim.models.vlm.plain import write_plain
+from fedaim.models.vlm.exporting import write_plain
+from fedaim.models.vlm.language import language_of
+from fedaim.models.vlm.route import Exchange, Shown
 from fedaim.models.vlm.search import Beams
 from fedaim.models.vlm.source import open_vlm
-from fedaim.models.vlm.tower import Tower
-from fedaim.models.vlm.trees import Forest, Tree
+from fedaim.models.vlm.tower import OwnExtractor
 from fedaim.models.vlm.writer import Writer
 from fedaim.models.vqa.answerer import QUESTIONS_PER_STEP
 from fedaim.settings.base import Task
 from fedaim.settings.member import Tuning
 from fedaim.storage.checkpoints import Arrays, State
+
+CLEARLY_WORSE = 0.95  # of the validation score without the bridge
+_LEFT_OFF = "The bridge is left off"
 
 
 class VlmSpec(BaseModel):
@@ -60,13 +62,13 @@ class VlmModel(LocalModel):
         super().__init__()
         self.spec, self.tasks = spec, spec.tasks
         self.language = language_of(open_vlm(spec.language_model))
-        self.chat = self.language.chat
+        self.chat, self.route = self.language.chat, self.language.route
         self.network: Any
         vars(self)["network"] = self.language.vlm.network()
         self.adapter, self.bridge = add_adapter(self.network, spec.tuning.rank), None
         self.writer = Writer(self.network, self.language, Spellings(spec.answers), spec.longest)
         if reader:
-            self.bridge, self.input_shape = Bridge(reader, self.language.token_shape[1]), reader.spec.shape
+            self.bridge, self.input_shape = Bridge(reader, self.language.vlm.width), reader.spec.shape
         if spec.tuning.gradient_checkpointing:
             decoder = self.network.get_decoder()  # the method's name depends on the release
             enable = getattr(decoder, "activation_checkpointing_enable", None) or decoder.gradient_checkpointing_enable
@@ -81,68 +83,53 @@ class VlmModel(LocalModel):
 
     def description(self) -> dict[str, Any]:
         bridge = self.bridge and self.bridge.reader.spec.model_dump(mode="json")
-        return {**self.spec.model_dump(mode="json"), "bridge": bridge}
+        return {**self.spec.model_dump(mode="json"), "bridge": bridge, "path": self.route.name}
 
-    def own_extractor(self) -> Tower:
-        return self.language.tower.taking(self.spec.tuning.frames)
+    def own_extractor(self) -> OwnExtractor:
+        return self.route.extractor.taking(self.spec.tuning.frames)
 
-    def _see(self, features: Tensor) -> tuple[list[Tensor], Encoded | None]:
-        """Each sample's image tokens, (images, tokens, width), and aimNet's output."""
-        for_aimnet, tokens = apart(features, self.language.token_shape)
-        tokens, encoded = (tokens if tokens.ndim == 4 else tokens[:, None]).float(), None
-        lengths = lengths_of(tokens).tolist()
+    def _see(self, features: Tensor) -> tuple[list[Shown], Encoded | None]:
+        """Each sample's images, and aimNet's output."""
+        for_aimnet, own = apart(features, self.route.cached_shape)
+        own, encoded = own if own.ndim == 4 else own[:, None], None
+        corrections: Iterable[Tensor | None] = [None] * len(own)
         if self.bridge and self.bridge_is_on:
             encoded = self.bridge.reader.encode(for_aimnet, every_region=True)
-            tokens = tokens + self.bridge.correction(encoded, tokens.shape[-2])[:, None]
-        return [frames[:length] for frames, length in zip(tokens, lengths, strict=True)], encoded
+            corrections = self.bridge.correction(encoded, self.language.image_tokens)
+        frames = (one[:length] for one, length in zip(own, lengths_of(own).tolist(), strict=True))
+        return list(map(Shown, frames, corrections)), encoded
 
     # Training
 
-    def _exchanges(self, group: Sequence[Sample], images: int = 1) -> list[tuple[list[int], list[int]]]:
-        """An image's prompts and replies, in tokens. A question is taught its commonest answer."""
-        texts = [
-            (prompt_for(sample.question), reply)
-            for sample in group
-            for reply in ([as_sentence(_commonest(sample.references))] if sample.question else sample.references)
-        ]
-        return [self.chat.exchange(prompt, reply, images) for prompt, reply in texts]
-
     def passes(self, groups: Groups) -> list[Pass]:
         """Each has the share of the batch's reply tokens that it holds, so that their sum is the mean over tokens."""
-        groups, size = [_drawn(group) for group in groups], self.spec.tuning.images_per_pass
-        counts = [sum(len(reply) for _, reply in self._exchanges(group)) for group in groups]
-        order = sorted(range(len(groups)), key=counts.__getitem__)  # like lengths need less padding
+        drawn, size = list(enumerate(map(_drawn, groups))), self.spec.tuning.images_per_pass
+        if not self.route.shares_image:  # each text brings its own copy of the image into memory
+            drawn = [(image, [one]) for image, group in drawn for one in _one_text_each(group)]
+        counts = [sum(len(self.chat.exchange(*texts)[1]) for texts in _exchanges(group)) for _, group in drawn]
+        order = sorted(range(len(drawn)), key=counts.__getitem__)  # like lengths need less padding
         parts = [order[start : start + size] for start in range(0, len(order), size)]
-        return [Pass(part, [groups[i] for i in part], sum(counts[i] for i in part) / sum(counts)) for part in parts]
+        return [
+            Pass([drawn[i][0] for i in part], [drawn[i][1] for i in part], sum(counts[i] for i in part) / sum(counts))
+            for part in parts
+        ]
 
     def loss(self, features: Tensor, groups: Groups) -> Tensor:
-        (tokens, encoded), size = self._see(features), self.spec.tuning.images_per_pass
+        (shown, encoded), size = self._see(features), self.spec.tuning.images_per_pass
         groups = [_drawn(group) for group in groups]
-        parts = [range(start, min(start + size, len(groups))) for start in range(0, len(groups), size)]
-        loss = torch.cat([self._token_losses(part, tokens, groups) for part in parts]).mean()
+        taught, parts = list(map(_exchanges, groups)), (slice(i, i + size) for i in range(0, len(groups), size))
+        loss = torch.cat([self.route.token_losses(self.network, shown[part], taught[part]) for part in parts]).mean()
         if self.bridge and encoded:
             texts = (" ".join(text for s in group for text in (s.question, *s.references)) for group in groups)
             loss = loss + self.bridge.reader.detector_loss(encoded, texts)
         return loss
-
-    def _token_losses(self, images: range, tokens: list[Tensor], groups: Groups) -> Tensor:
-        trees, taught = [Tree(self.language.trunk(len(tokens[image]))) for image in images], []
-        for row, (image, tree) in enumerate(zip(images, trees, strict=True)):
-            for prompt, reply in self._exchanges(groups[image], tree.trunk.images):
-                path = tree.add([*prompt, *reply[:-1]][tree.trunk.replaces :])
-                taught += [(row, place, token) for place, token in zip(path[-len(reply) :], reply, strict=True)]
-        shown = torch.cat([tokens[image] for image in images])
-        hidden = hidden_states(self.network, Forest.of(trees, self.device), shown)
-        rows, places, targets = torch.tensor(taught, device=self.device).T
-        logits = self.network.get_output_embeddings()(hidden[rows, places])
-        return F.cross_entropy(logits.float(), targets, reduction="none")
 
     def side_losses(self) -> Sequence[Loss]:
         answerer = self.bridge and self.bridge.answerer
         return [partial(self._on_aimnet, "vqa", answerer.loss)] if answerer else []
 
     def _on_aimnet(self, task: Task, loss: Loss, features: Tensor, groups: Groups) -> Tensor:
-        return on_task(task, loss, apart(features, self.language.token_shape)[0], groups)
+        return on_task(task, loss, apart(features, self.route.cached_shape)[0], groups)
 
     def shareable(self) -> dict[str, nn.Parameter]:
         """The names hold a mark of the frozen weights, so that adapters of different models are never averaged."""
@@ -165,9 +152,11 @@ class VlmModel(LocalModel):
         return self.bridge.reader.map_teacher(train) if self.bridge else None
 
     def calibrate(self, train: Batches, validate: Callable[[], float]) -> float | None:
-        """Picks the weight of the bridge's proposals, and notes what the bridge is worth: an export leaves it out."""
+        """Picks the weight of the bridge's proposals, and turns the bridge off if it clearly does harm."""
         if self.bridge is None:
             return None
+        self.bridge_is_on.fill_(1)  # a pooled model is calibrated for one site after another
+        self.notes = tuple(note for note in self.notes if not note.startswith(_LEFT_OFF))
         weight, self._remembered, map_weight = self.bridge.proposal_weight, {}, None
         if self.bridge.answerer and self.tasks[0] == "vqa":  # the concept map sways the proposals
             weight.fill_(1)
@@ -180,7 +169,11 @@ class VlmModel(LocalModel):
         scores = {value: score_with(value) for value in PROPOSAL_WEIGHTS[: None if self.tasks[0] == "vqa" else 1]}
         chosen, self._remembered = max(scores, key=scores.__getitem__), None
         self.bridge_is_on.fill_(0)
-        self.validated.copy_(torch.tensor([scores[chosen], score_with(chosen)]))
+        bridged, bare = scores[chosen], score_with(chosen)
+        self.validated.copy_(torch.tensor([bridged, bare]))
+        if bridged < CLEARLY_WORSE * bare:
+            self.notes += (f"{_LEFT_OFF}: the model validates at {bridged:.1f} with it and {bare:.1f} without.",)
+            return None
         self.bridge_is_on.fill_(1)
         return map_weight
 
@@ -211,11 +204,11 @@ class VlmModel(LocalModel):
 
     def _chances(self, features: Tensor, groups: Groups, beams: Mapping[str, Beams]) -> list[dict[str, float]]:
         """For each sample, its likeliest texts."""
-        tokens, encoded = self._see(features)
+        shown, encoded = self._see(features)
         samples = [sample for group in groups for sample in group]
         remembered = {} if self._remembered is None else self._remembered
         if (key := tuple(samples)) not in remembered:
-            remembered[key] = self.writer.replies(tokens, groups, beams)
+            remembered[key] = self.writer.replies(shown, groups, beams)
         chances = list(remembered[key])
         asked = [place for place, sample in enumerate(samples) if sample.question]
         if self.bridge and self.bridge.proposal_weight and encoded and asked:
@@ -230,16 +223,29 @@ class VlmModel(LocalModel):
     def explain(self, features: Tensor, predictions: Sequence[str]) -> list[Explanation]:
         if self.bridge is None:
             return super().explain(features, predictions)
-        return list(map(Explanation, self.bridge.reader.noticed(apart(features, self.language.token_shape)[0])))
+        return list(map(Explanation, self.bridge.reader.noticed(apart(features, self.route.cached_shape)[0])))
 
     def export_plain(self, folder: Path) -> dict[str, Any]:
         beams = Beams(1) if self.tasks == ("vqa",) else self._caption_beams()
         facts = write_plain(self.language, self.adapter, folder, beams, max(self.spec.longest.values()))
-        return facts | {"validated": self.validated.tolist() if self.bridge else None}
+        return facts | {"validated": self.validated.tolist() if self.bridge_is_on else None}
+
+
+def _exchanges(group: Sequence[Sample]) -> list[Exchange]:
+    """An image's prompts and replies. A question is taught its commonest answer."""
+    return [
+        (prompt_for(one.question), as_sentence(_commonest(one.references)) if one.question else one.references[0])
+        for one in _one_text_each(group)
+    ]
 
 
 def _commonest(answers: Sequence[str]) -> str:
     return max(answers, key=answers.count)
+
+
+def _one_text_each(group: Sequence[Sample]) -> list[Sample]:
+    each = ([s] if s.question else [Sample(0, "", (caption,)) for caption in s.references] for s in group)
+    return [one for samples in each for one in samples]
 
 
 def _drawn(group: Sequence[Sample]) -> list[Sample]:

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from fedaim.models.vlm.language import hidden_states
-from fedaim.models.vlm.trees import Forest, Tree
+from fedaim.models.vlm.trees import Forest, Tree, hidden_states
 
 Reply = tuple[float, list[int]]  # its score and its tokens, without the one that ends it
 

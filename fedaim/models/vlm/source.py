@@ -19,6 +19,14 @@ from fedaim.models.vlm import attention
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 KIND = "AutoModelForImageTextToText"
 ROOM_TO_TRAIN = 1.5  # times the size of the weights
+# The model's type and its language model's. The tests show for each that the fast path agrees with the plain one.
+FAST = {
+    ("idefics3", "llama"),
+    ("llava", "llama"),
+    ("qwen2_5_vl", "qwen2_5_vl_text"),
+    ("qwen2_vl", "qwen2_vl_text"),
+    ("smolvlm", "llama"),
+}
 _opened: dict[tuple[object, ...], "Vlm"] = {}
 
 
@@ -41,8 +49,8 @@ class Vlm:
                 f"This {'GPU' if device.type == 'cuda' else 'machine'} has {there / 1e9:.0f} GB"
             )
 
-    def refusal(self, reason: str) -> FedaimError:
-        return FedaimError(f"language_model: '{self.source.name}' {reason}. Name another, such as {DEFAULT_MODEL}.")
+    def refusal(self, reason: str, kind: type[FedaimError] = FedaimError) -> FedaimError:
+        return kind(f"language_model: '{self.source.name}' {reason}. Name another, such as {DEFAULT_MODEL}.")
 
     def _checked_config(self) -> Any:
         from transformers.models.auto.configuration_auto import CONFIG_MAPPING_NAMES
@@ -57,6 +65,18 @@ class Vlm:
         if config.is_encoder_decoder or getattr(config, "image_token_id", None) is None:
             raise self.refusal("does not read an image as tokens before its text")
         return config
+
+    @property
+    def may_go_fast(self) -> bool:
+        """A tree has no window, and a token's rotation in it must not depend on the sequence's length."""
+        text = self.config.get_text_config()
+        rotation = (getattr(text, "rope_parameters", None) or {}).get("rope_type")
+        is_usual = not getattr(text, "sliding_window", None) and rotation not in ("dynamic", "longrope")
+        return is_usual and (self.config.model_type, text.model_type) in FAST
+
+    @cached_property
+    def width(self) -> int:
+        return self._network.get_input_embeddings().weight.shape[1]
 
     @cached_property
     def sizes(self) -> Sizes:
@@ -78,11 +98,15 @@ class Vlm:
         if getattr(images, "do_image_splitting", False):
             images.do_image_splitting = False
             images.size = getattr(images, "max_image_size", images.size)
+        if getattr(images, "do_center_crop", False):  # so that the crop takes nothing from a square
+            side = images.crop_size["height"]
+            images.size = type(images.size)(**{name: side for name, value in dict(images.size).items() if value})
         return processor
 
     @cached_property
     def _network(self) -> Any:
-        options = {"attn_implementation": attention.register()} if self.device.type == "cpu" else {}
+        is_quicker = self.device.type == "cpu" and self.may_go_fast
+        options = {"attn_implementation": attention.register()} if is_quicker else {}
         return self.source.load_model(KIND, dtype=self.dtype, **options).requires_grad_(False).to(self.device)
 
     def network(self) -> Any:

@@ -1,19 +1,18 @@
-"""The frozen vision tower as an extractor: what it caches is the image's tokens as the language model gets them."""
+"""What is cached of an image for the model: its tokens as the language model gets them, or else its pixels."""
 
 from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
-from PIL.Image import Image, Resampling, new
+import numpy as np
+import torch
+from PIL.Image import Image, fromarray, new
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from fedaim.features.backbones.base import Backbone
-from fedaim.models.vlm.chat import CAPTION_PROMPT, conversation
-from fedaim.models.vlm.source import Vlm
-
-SQUARE = 448  # pixels a side, for models that would give each shape of image another number of tokens
+from fedaim.models.vlm.framing import Framing
 
 
 class _Reached(Exception):
@@ -24,17 +23,26 @@ def _stop(module: Any, arguments: Any, keywords: dict[str, Any]) -> None:
     raise _Reached(keywords)
 
 
-class Tower(Backbone):
-    def __init__(self, vlm: Vlm) -> None:
-        super().__init__(vlm.source.key, 0)
-        self.vlm, self.source = vlm, vlm.source
-        self.key = f"{vlm.source.key}-tokens-{str(vlm.dtype).removeprefix('torch.')}"
-        self.batch_size = 16 if self.device.type == "cuda" else 1
+class OwnExtractor(Backbone):
+    squashes = True
 
-    def taking(self, frames: int) -> "Tower":
-        tower = copy(self)
-        tower.frames = frames
-        return tower
+    def __init__(self, framing: Framing, key: str) -> None:
+        super().__init__(key, 0)
+        self.framing, self.vlm, self.source, self.key = framing, framing.vlm, framing.vlm.source, key
+
+    def taking(self, frames: int) -> Self:
+        extractor = copy(self)
+        extractor.frames = frames
+        return extractor
+
+
+class Tower(OwnExtractor):
+    """The frozen vision tower."""
+
+    def __init__(self, framing: Framing) -> None:
+        whole = "-whole" * framing.crops  # earlier releases cached the tokens of the centre
+        super().__init__(framing, f"{framing.vlm.source.key}-tokens-{str(framing.vlm.dtype).split('.')[1]}{whole}")
+        self.batch_size, self.squashes = 16 if self.device.type == "cuda" else 1, framing.needs_square
 
     @cached_property
     def model(self) -> Any:
@@ -42,26 +50,13 @@ class Tower(Backbone):
         network.get_decoder().register_forward_pre_hook(_stop, with_kwargs=True)
         return network
 
-    @cached_property
-    def squashes(self) -> bool:
-        shapes = (64, 64), (900, 300), (300, 900)
-        return len({self._processed([[new("RGB", shape)]])["input_ids"].shape[1] for shape in shapes}) > 1
-
     def inputs(self, rows: Sequence[Sequence[Image]]) -> Any:
-        """The processor's output for several conversations, each about its own images."""
-        if self.squashes:
-            rows = [[image.resize((SQUARE, SQUARE), Resampling.BICUBIC) for image in row] for row in rows]
-        return self._processed(rows).to(self.device, self.vlm.dtype)
-
-    def _processed(self, rows: Sequence[Sequence[Image]]) -> Any:
-        turns = [conversation(row, CAPTION_PROMPT) for row in rows]
-        options = {"add_generation_prompt": True, "tokenize": True, "return_dict": True, "return_tensors": "pt"}
-        return self.vlm.processor.apply_chat_template(turns, **options)
+        return self.framing.inputs([list(map(self.framing.squashed, row)) for row in rows] if self.squashes else rows)
 
     def operations(self) -> float:
         """Floating-point operations for one image."""
-        with FlopCounterMode(display=False) as counter:
-            self.extract([new("RGB", (SQUARE, SQUARE), "white")])
+        with torch.no_grad(), FlopCounterMode(display=False) as counter:
+            self.features([new("RGB", (self.framing.side,) * 2, "white")])
         return counter.get_total_flops()
 
     def features(self, images: Sequence[Image]) -> Tensor:
@@ -73,3 +68,18 @@ class Tower(Backbone):
             embedded = reached.args[0]["inputs_embeds"]
             return embedded[inputs["input_ids"] == self.vlm.config.image_token_id].unflatten(0, (len(images), -1))
         raise self.vlm.refusal("never calls its language model")
+
+
+class Pixels(OwnExtractor):
+    """The squashed picture itself. The cache's float16 holds each byte exactly."""
+
+    def __init__(self, framing: Framing) -> None:
+        super().__init__(framing, f"pictures-{framing.side}")
+
+    def features(self, images: Sequence[Image]) -> Tensor:
+        """(B, side, side * 3)"""
+        return torch.from_numpy(np.stack([np.asarray(self.framing.squashed(image)) for image in images])).flatten(2)
+
+    @staticmethod
+    def pictures(frames: Tensor) -> list[Image]:
+        return [fromarray(frame) for frame in frames.unflatten(2, (-1, 3)).to("cpu", torch.uint8).numpy()]

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from inspect import signature
+from typing import Any
 
 import numpy as np
 import torch
@@ -59,3 +61,21 @@ class Forest:
         ids, positions, sees = zip(*(tree.laid_out(length) for tree in trees), strict=True)
         is_trunk = torch.arange(length) < torch.tensor([[len(tree.trunk.ids)] for tree in trees])
         return cls(*(t.to(device) for t in (torch.stack(ids), torch.stack(positions, 1), torch.stack(sees), is_trunk)))
+
+
+def hidden_states(network: Any, forest: Forest, image_tokens: Tensor | None = None, past: Any = None) -> Tensor:
+    """(B, L, width). `image_tokens` are those of all the trees, one after another."""
+    embedded = network.get_input_embeddings()(forest.ids)
+    if image_tokens is not None and forest.is_trunk is not None:
+        is_image = forest.is_trunk & (forest.ids == network.config.image_token_id)
+        embedded = embedded.masked_scatter(is_image[..., None], image_tokens.to(embedded.dtype))
+    hidden = embedded.new_zeros(forest.sees.shape).masked_fill_(~forest.sees, torch.finfo(embedded.dtype).min)
+    decoder = network.get_decoder()
+    keyword = "cache" if "cache" in signature(decoder.forward).parameters else "past_key_values"  # by release
+    return decoder(
+        inputs_embeds=embedded,
+        attention_mask=hidden[:, None],
+        position_ids=forest.positions.squeeze(0),
+        use_cache=past is not None,
+        **{keyword: past},
+    ).last_hidden_state

@@ -10,22 +10,15 @@ from fedaim.models.vlm.chat import CAPTION_PROMPT, QUESTION_PROMPT
 from fedaim.models.vlm.language import Language
 from fedaim.models.vlm.search import Beams
 from fedaim.models.vlm.source import KIND
-from fedaim.models.vlm.tower import SQUARE
 
 
 def write_plain(language: Language, adapter: nn.Module, folder: Path, beams: Beams, longest: int) -> dict[str, Any]:
     """In float32: bf16 would round away much of the adapter's small changes. Returns how to prompt it."""
-    from transformers import GenerationConfig
-
     network = language.vlm.source.load_model(KIND)
     add_adapter(network, len(adapter.get_parameter("0.A.weight"))).load_state_dict(adapter.state_dict())
-    network, ends = merged(network), language.chat.ends
-    searching = {"num_beams": beams.width, "length_penalty": beams.length_penalty} if beams.width > 1 else {}
-    padding = language.vlm.processor.tokenizer.pad_token_id
-    network.generation_config = GenerationConfig(
-        eos_token_id=ends, pad_token_id=ends[0] if padding is None else padding, max_new_tokens=longest, **searching
-    )
+    network = merged(network)
+    network.generation_config = language.chat.generation_config(beams.width, beams.length_penalty, longest)
     network.save_pretrained(folder)
     language.vlm.processor.save_pretrained(folder)
     prompts = {"captioning": CAPTION_PROMPT, "vqa": QUESTION_PROMPT.format("What is shown?")}
-    return {"prompts": prompts, "square": SQUARE if language.tower.squashes else None}
+    return {"prompts": prompts, "square": language.framing.side if language.route.extractor.squashes else None}
