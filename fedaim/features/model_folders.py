@@ -1,6 +1,7 @@
 """Folders of pretrained models that are carried to a machine with no internet, or inside an exported model.
 
-A model lies in NAME/REVISION, beside a SHA256SUMS file that `sha256sum --check` reads too.
+A model lies in NAME/REVISION, beside a SHA256SUMS file that `sha256sum --check` reads too. A file NAME/.TAG
+holds the commit that a tag or branch stood for when it was fetched.
 """
 
 import hashlib
@@ -13,6 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from fedaim.errors import FedaimError
+from fedaim.storage.files import write_atomically
 
 SUMS = "SHA256SUMS"
 FROZEN = "frozen"  # such a folder, inside an exported model
@@ -38,6 +40,15 @@ def find_carried(name: str, revision: str = "*") -> list[Path]:
             raise FedaimError(f"FEDAIM_MODELS: {named} is not a folder. Name one from `fedaim fetch-models`.")
     found = ([path for path in (place / name).glob(revision) if path.name[0] != "."] for place in places)
     return sorted(next(filter(None, found), []))
+
+
+def note_tag(folder: Path, tag: str) -> None:
+    write_atomically(folder.with_name(f".{tag}"), folder.name)
+
+
+def has_tag(folder: Path, tag: str) -> bool:
+    note = folder.with_name(f".{tag}")
+    return note.is_file() and note.read_bytes().strip() == folder.name.encode()
 
 
 def carry(files: Mapping[str, Path], target: Path) -> Path:

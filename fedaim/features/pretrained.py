@@ -6,6 +6,7 @@ then on the hub: a model that is on this machine loads without one request.
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -14,16 +15,19 @@ from typing import Any
 
 from fedaim.errors import FedaimError
 from fedaim.features import hub
-from fedaim.features.model_folders import carry, check_carried, find_carried
+from fedaim.features.model_folders import carry, check_carried, find_carried, has_tag, note_tag
 from fedaim.machine.memory import out_of_memory
+from fedaim.machine.terminal import log
 
-_PARTS = {"tokenizer": hub.TOKENIZER, "image processor": hub.IMAGE_PROCESSOR, "safetensors weights": hub.WEIGHTS}
+_PARTS = {"tokenizer": hub.TOKENIZER, "image processor": hub.IMAGE_PROCESSOR}
+WEIGHTS = "safetensors weights"
 _noted: ContextVar[list["Pretrained"] | None] = ContextVar("noted_models", default=None)
 
 
 class Pretrained:
     """Opening one reads only its config.json."""
 
+    layout = hub.TRANSFORMERS
     key: str  # differs whenever the weights would
     pinned_name: str  # opens the same weights on any machine; store this one
 
@@ -31,8 +35,8 @@ class Pretrained:
         """`setting` is where the user wrote `name`, for error messages."""
         self.name, self.setting = name, setting
         self._repository: str | None = None  # set if missing files can be downloaded
-        self._needs_check = False
-        with self._loading():
+        self._needs_check, self._tag = False, ""
+        with self.loading():
             if Path(name).is_absolute():
                 self.folder, self.pinned_name = Path(name), name
                 self.key = f"local-{content_id((*self.folder.glob('*.safetensors'), *self.folder.glob('*.json')))}"
@@ -43,7 +47,7 @@ class Pretrained:
                 commit = self.folder.name
                 self.key, self.pinned_name = hub.key_of(repository, commit), f"{repository}@{commit}"
                 self._carried_as = Path(hub.flat(repository), commit)
-            self.config: dict[str, Any] = dict(json.loads((self.folder / "config.json").read_bytes()))
+            self.config: dict[str, Any] = dict(json.loads((self.folder / self.layout.config).read_bytes()))
         if (noted := _noted.get()) is not None:
             noted.append(self)
 
@@ -52,32 +56,46 @@ class Pretrained:
         """It is neither a local folder nor a carried model."""
         return self._repository is not None
 
-    def _locate(self, repository: str, revision: str) -> Path:
+    def _locate(self, name: str, revision: str) -> Path:
         from huggingface_hub.utils import validate_repo_id
 
-        validate_repo_id(repository)
-        carried = find_carried(hub.flat(repository), revision if hub.is_commit(revision) else "*")
-        if len(carried) > 1:
-            pinned = [folder for folder in carried if not revision and folder.name == hub.PINNED.get(repository)]
-            if not pinned:
-                raise FedaimError(
-                    f"{self.setting}: {carried[0].parent} holds several revisions. Remove all but one, or name one: "
-                    f"{repository}@{carried[0].name}"
-                )
-            carried = pinned
-        if carried:
+        validate_repo_id(repository := name.removeprefix(self.layout.prefix))
+        self._tag = "" if hub.is_commit(revision) else hub.flat(revision)
+        if carried := find_carried(hub.flat(name), revision if hub.is_commit(revision) else "*"):
             self._needs_check = True
-            return carried[0]
+            return self._chosen(carried, name, revision)
         self._repository = repository
-        return hub.snapshot(repository, revision or hub.default_revision(repository))
+        return hub.snapshot(repository, revision or hub.default_revision(repository), self.layout.config)
+
+    def _chosen(self, carried: list[Path], name: str, revision: str) -> Path:
+        """The one of these revisions that the name means."""
+        fitting, pinned = carried, None if revision else hub.PINNED.get(name)
+        if self._tag:
+            fitting = [folder for folder in carried if has_tag(folder, self._tag)]
+        elif pinned:
+            fitting = [folder for folder in carried if folder.name == pinned]
+        if len(fitting) == 1:
+            return fitting[0]
+        if fitting:
+            fault = "holds several revisions. Remove all but one"
+        elif pinned:
+            fault = f"lacks the commit {pinned}, which this name means. Bring that with `fedaim fetch-models`"
+        else:
+            fault = f"does not say which commit {revision} is. Bring it with `fedaim fetch-models`"
+        raise FedaimError(
+            f"{self.setting}: {carried[0].parent} {fault}, or name one that is there: {name}@{carried[0].name}"
+        )
 
     @contextmanager
-    def _loading(self) -> Iterator[None]:
+    def loading(self) -> Iterator[None]:
+        """Whatever a library raises inside becomes one message."""
         try:
             yield
         except Exception as error:  # the hub's client, safetensors and tokenizers each raise their own kinds
             if isinstance(error, FedaimError) or out_of_memory(error):
                 raise
+            if self._repository and (advice := hub.advice(error, self._repository, self.layout)):
+                raise FedaimError(f"{self.setting}: '{self.name}' {advice}") from error
             cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
             fix = (
                 "Name a folder that holds the whole model as safetensors."
@@ -86,23 +104,38 @@ class Pretrained:
             )
             raise FedaimError(f"{self.setting}: '{self.name}' could not be loaded ({cause}). {fix}") from error
 
-    def _require(self, *parts: str) -> None:
-        """transformers makes an empty tokenizer, without a word, of a folder that has none."""
+    def _fetch(self, *parts: str) -> None:
         if self._needs_check:
             check_carried(self.folder)
             self._needs_check = False
         if self._repository and not all(map(self._has, parts)):
-            hub.download(self._repository, self.folder.name, weights="safetensors weights" in parts)
+            hub.download(self._repository, self.folder.name, self.layout, weights=WEIGHTS in parts)
+
+    def _require(self, *parts: str) -> None:
+        """transformers makes an empty tokenizer, without a word, of a folder that has none."""
+        self._fetch(*parts)
         for part in parts:
             if not self._has(part):
                 raise FedaimError(f"{self.setting}: '{self.name}' has no {part}. Name a model that has.")
 
     def _has(self, part: str) -> bool:
-        index = self.folder / hub.WEIGHTS[1]
-        if _PARTS[part] is hub.WEIGHTS and index.is_file():
+        patterns = self.layout.weights if part == WEIGHTS else _PARTS[part]
+        if hub.INDEX in patterns and (index := self.folder / hub.INDEX).is_file():
             shards = json.loads(index.read_bytes())["weight_map"].values()
             return all((self.folder / shard).is_file() for shard in set(shards))
-        return any(any(self.folder.glob(pattern)) for pattern in _PARTS[part])
+        return any(any(self.folder.glob(pattern)) for pattern in patterns)
+
+    def side_file(self, pattern: str) -> Any:
+        """The content of a JSON file that transformers itself has no use for, or None."""
+        with self.loading():
+            self._require("tokenizer")
+            # transformers leaves out the README too. No pinned model needs such a file.
+            if self._repository and self._repository not in hub.PINNED and not (self.folder / "README.md").exists():
+                try:
+                    hub.download(self._repository, self.folder.name, self.layout, weights=False)
+                except Exception:  # the model itself is here, and must load with no network
+                    log.warning("%s: the hub could not be asked whether it has a %s.", self.name, pattern)
+            return next((dict(json.loads(path.read_bytes())) for path in sorted(self.folder.glob(pattern))), None)
 
     def load(self, kind: str, **options: Any) -> Any:
         """`kind` names a class of transformers: AutoTokenizer, AutoImageProcessor, AutoProcessor or AutoConfig."""
@@ -117,7 +150,7 @@ class Pretrained:
     def load_model(self, kind: str = "AutoModel", **options: Any) -> Any:
         """In evaluation mode, and in float32 unless `dtype` says otherwise."""
         options = {"dtype": "float32", **options, "use_safetensors": True, "output_loading_info": True}
-        model, report = self._from_pretrained(kind, ["safetensors weights"], **options)
+        model, report = self._from_pretrained(kind, [WEIGHTS], **options)
         # transformers fills what is missing with random numbers. Many checkpoints leave out a pooler that is not used.
         if missing := sorted(name for name in report["missing_keys"] if "pooler" not in name):
             raise FedaimError(
@@ -132,7 +165,7 @@ class Pretrained:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         loader = getattr(transformers, kind).from_pretrained
-        with self._loading():
+        with self.loading():
             self._require(*parts)
             return loader(str(self.folder), local_files_only=True, trust_remote_code=False, **options)
 
@@ -146,17 +179,38 @@ class Pretrained:
 
         A hub model is then found by its name, with the same key. A local one must be named by the folder returned.
         """
-        with self._loading():
+        with self.loading():
             if self._repository:
                 try:
-                    hub.download(self._repository, self.folder.name, weights=True)
+                    hub.download(self._repository, self.folder.name, self.layout, weights=True)
                 except Exception:  # with no network, what has been used here is what there is to copy
-                    if not self._has("safetensors weights"):
+                    if not self._has(WEIGHTS):
                         raise
-            self._require("safetensors weights")
+            self._require(WEIGHTS)
+        copy = carry(self._files(), models / self._carried_as)
+        if self._tag:
+            note_tag(copy, self._tag)
+        return copy
+
+    def _files(self) -> dict[str, Path]:
+        """What a copy holds, by its name there."""
         names = (path.relative_to(self.folder).as_posix() for path in self.folder.rglob("*") if path.is_file())
-        wanted = [name for name in names if hub.is_wanted(name) or ("/" not in name and name.endswith(".safetensors"))]
-        return carry({name: self.folder / name for name in wanted}, models / self._carried_as)
+        return {
+            name: self.folder / name
+            for name in names
+            if hub.is_wanted(name, self.layout) or ("/" not in name and name.endswith(".safetensors"))
+        }
+
+
+def as_trained(name: str, key: str) -> str:
+    """`name` with the commit that features of this key came from, if that is another and this machine has it."""
+    repository, _, revision = name.partition("@")
+    found = re.match(rf"{re.escape(hub.flat(repository))}-([0-9a-f]{{12}})-", key)
+    if not found or (revision or hub.default_revision(repository)).startswith(found[1]):
+        return name
+    here = find_carried(hub.flat(repository), f"{found[1]}*")
+    here = here or hub.cached_commits(repository.removeprefix(hub.OPEN_CLIP.prefix), found[1])
+    return f"{repository}@{here[0].name}" if here else name
 
 
 @contextmanager

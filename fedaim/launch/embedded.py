@@ -12,6 +12,7 @@ from fedaim.eval.report import write_run_report
 from fedaim.eval.results import ClientResult
 from fedaim.federation.protocol import terms
 from fedaim.launch.going_on import Origin, find_origin
+from fedaim.launch.kept_backbone import with_kept_backbone
 from fedaim.launch.resuming import as_begun, as_continued, defaults_in
 from fedaim.launch.withdrawal import clear_withdrawn
 from fedaim.machine.terminal import log
@@ -51,7 +52,7 @@ def train_federated(
     origin: Origin | None = None,
 ) -> list[ClientResult]:
     """Start, resume, or only read the results of a run that has finished."""
-    features = open_features(agreement, agreement.clients)
+    features = open_features(with_kept_backbone(agreement, folder, origin), agreement.clients)
     with (origin or Origin()).claim(folder, identity("run", agreement, datasets), defaults):
         paths = [folder.result(member.name) for member in agreement.clients]
         if not all(path.exists() for path in paths):

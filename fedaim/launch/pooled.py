@@ -14,6 +14,7 @@ from fedaim.data.samples import Dataset
 from fedaim.eval.results import ClientResult
 from fedaim.features.batches import Batches
 from fedaim.federation.parts import Part, Parts
+from fedaim.launch.kept_backbone import with_kept_backbone
 from fedaim.machine.terminal import log
 from fedaim.models.families import new_model, open_features, schedule_of
 from fedaim.models.seam import LocalModel, Schedule
@@ -60,7 +61,7 @@ class SteppedPart:
 
 
 def train_pooled(plan: Agreement, datasets: Mapping[str, Dataset], folder: RunFolder) -> list[ClientResult]:
-    teams = _teams(plan, datasets)
+    teams = _teams(with_kept_backbone(plan, folder), datasets)
     stepped = [SteppedPart(plan, part, teams) for part in Parts(plan) if not algorithm_of(plan, part).follows_training]
     memories = {f"memory/{one.part.group}": one.memory for one in stepped}
     checkpoint = Checkpoint(folder.checkpoint("pooled"), _pieces(teams) | memories)

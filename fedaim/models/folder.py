@@ -11,6 +11,7 @@ from safetensors.numpy import load, save
 
 from fedaim.errors import FedaimError
 from fedaim.features.model_folders import FROZEN
+from fedaim.features.pretrained import as_trained
 from fedaim.models.families import family_of
 from fedaim.models.seam import LocalModel
 from fedaim.settings import catalog
@@ -23,6 +24,7 @@ from fedaim.storage.files import write_atomically
 from fedaim.storage.formats import MODEL
 
 DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
+_ONLY_FOR_TRAINING = {"concepts", "phrases", "detector", "text_encoder", "own_pooling"}
 BESIDE_PLAIN = "fedaim"
 
 
@@ -39,7 +41,7 @@ def save_model(
     MODEL.write(
         folder / DESCRIPTION,
         {
-            "features": features.model_dump(mode="json", exclude={"concepts", "phrases", "detector", "text_encoder"}),
+            "features": features.model_dump(mode="json", exclude=_ONLY_FOR_TRAINING),
             "backbone_key": backbone_key,
             "view": view.model_dump(mode="json"),
             "weights_sha256": hashlib.sha256(weights).hexdigest(),
@@ -69,6 +71,7 @@ def read_model(folder: Path, decoder: str | None = None) -> tuple[LocalModel, Fe
         family = family_of(_trusted_decoder(folder, stored["decoder"], decoder))
         table = with_earlier_values(FeatureSettings, stored["features"], str(path), whole=False)
         features = FeatureSettings.model_validate(table, context={"folder": folder.absolute()})
+        features = features.replace(backbone=as_trained(features.backbone, stored["backbone_key"]))
         model = family.rebuild(stored, str(path))
         model.load_weights(_read_weights(folder / WEIGHTS, stored["weights_sha256"]))
         return model.eval(), features, stored["backbone_key"]

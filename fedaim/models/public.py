@@ -57,7 +57,7 @@ class MatchingFamily(_OnTextEncoder):
         answers = frequent_answers(samples)[:MAX_ANSWERS]
         asked = {word for question in set(texts_of(member.task, samples)) for word in split_words(question.casefold())}
         described = {"answers": answers, "question_words": sorted(asked), "text_encoder": _encoder_of(plan).pinned_name}
-        return spec.model_copy(update=described)
+        return spec.model_copy(update=described | {"own_pooling": plan.features.own_pooling})
 
     def assemble(self, spec: ModelSpec, shared: SharedEncoder) -> AimNetModel:
         return MatchingAnswerer(spec, shared)
@@ -71,4 +71,4 @@ class MatchingFamily(_OnTextEncoder):
 
 
 def _encoder_of(plan: Plan) -> TextEncoder:
-    return open_text_encoder(plan.features.text_encoder_name)
+    return open_text_encoder(plan.features.text_encoder_name, plan.features.own_pooling)

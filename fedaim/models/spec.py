@@ -34,6 +34,7 @@ class ModelSpec(BaseModel):
     object_names: list[tuple[str, str]] = []  # what a captioner may call a region: singular and plural
     language_model: LanguageModelSize | None = None
     text_encoder: str | None = None  # what the model needs to read a question
+    own_pooling: bool = False  # of that encoder
     question_words: list[str] = []  # what such a model has been asked with
     phrases: list[str] = []  # whole captions that a captioner may pick
     second_opinion: str | None = None  # the text encoder of that part, which only models of release 0.2 have

@@ -38,6 +38,7 @@ class FeatureSettings(Settings):
     phrases: Annotated[bool, Earlier(False)] = True
     detector: Annotated[Literal["auto", "zero-shot", "mil"], AnyCase] = "auto"
     text_encoder: Annotated[ModelName | None, Earlier(None)] = None
+    own_pooling: Annotated[bool, Earlier(False)] = True
 
     @property
     def text_encoder_name(self) -> str:

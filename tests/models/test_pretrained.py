@@ -12,12 +12,17 @@ import pytest
 from huggingface_hub import constants
 from safetensors.numpy import load_file, save_file
 
+import fedaim
 from fedaim import FedaimError
 from fedaim.features import hub
 from fedaim.features.backbones import open_backbone
 from fedaim.features.model_folders import models_from
 from fedaim.features.pretrained import Pretrained
+from fedaim.launch.kept_backbone import with_kept_backbone
+from fedaim.settings.file import load_agreement
 from fedaim.settings.model import FeatureSettings
+from fedaim.storage.checkpoints import Checkpoint, State
+from fedaim.storage.run_folder import RunFolder
 from tests.models.test_backbones import IMAGES, save_backbone
 from tests.proxy import name_proxy, running_proxy
 from tests.support import NO_DOWNLOAD, TINY, as_flags
@@ -43,6 +48,8 @@ def stand_in(revisions, tmp_path, monkeypatch):
     class Hub(BaseHTTPRequestHandler):
         def do_HEAD(self):
             asked.append(self.path)
+            if code := {"gated": "GatedRepo", "private": "RepoNotFound"}.get(self.path.split("/")[2]):
+                return self.refuse(401, code)
             kind, revision, file = [*self.path.partition("?")[0].partition(f"{NAME}/")[2].split("/"), "", ""][:3]
             commit = NEW if revision == "main" else revision
             if kind == "tree":
@@ -51,7 +58,7 @@ def stand_in(revisions, tmp_path, monkeypatch):
             elif (revisions / commit / file).is_file():
                 body = (revisions / commit / file).read_bytes()
             else:
-                return self.send_error(404)
+                return self.refuse(404, "EntryNotFound")
             self.send_response(200)
             headers = {"Content-Length": len(body), "X-Repo-Commit": commit, "ETag": hashlib.sha256(body).hexdigest()}
             for header, value in headers.items():
@@ -60,6 +67,12 @@ def stand_in(revisions, tmp_path, monkeypatch):
             self.wfile.write(body * (self.command == "GET"))
 
         do_GET = do_HEAD
+
+        def refuse(self, status, code):
+            self.send_response(status)
+            self.send_header("X-Error-Code", code)
+            self.send_header("Content-Length", 0)
+            self.end_headers()
 
         def log_message(self, *_):
             pass
@@ -109,10 +122,46 @@ def test_a_name_means_its_pinned_revision_wherever_main_is(stand_in, revisions):
     assert not any(path.endswith((".bin", ".py")) for path in stand_in)
 
 
-def test_features_that_the_release_cached_keep_their_key(stand_in, tmp_path):
-    huggingface_hub.hf_hub_download(NAME, "config.json")
-    (tmp_path / f"cache/features-v1/lab--eyes-{NEW[:12]}-6x6").mkdir(parents=True)
-    assert open_backbone(FeatureSettings(backbone=NAME)).key == f"lab--eyes-{NEW[:12]}-6x6"
+def test_only_what_was_trained_on_another_commit_keeps_it(stand_in, federation, tmp_path, monkeypatch, caplog):
+    settings = {**TINY, **NO_DOWNLOAD, "rounds": 1, "features.backbone": NAME}
+    with monkeypatch.context() as patch:
+        patch.delitem(hub.PINNED, NAME)
+        fedaim.run(federation, tmp_path / "run", overrides=settings)
+    agreement = load_agreement(federation, settings)
+
+    def in_run(name):
+        return open_backbone(with_kept_backbone(agreement, RunFolder(tmp_path / name)).features).source.pinned_name
+
+    Checkpoint(RunFolder(tmp_path / "of-0.1").checkpoint("site-a"), {"model": State()}).save()
+    assert [in_run(name) for name in ("new", "run", "of-0.1")] == [f"{NAME}@{commit}" for commit in (OLD, NEW, NEW)]
+    assert fedaim.load_model(tmp_path / "run/clients/site-a")._backbone.source.pinned_name == f"{NAME}@{NEW}"
+    assert "was trained on" not in caplog.text
+
+
+def test_a_carried_model_must_be_the_revision_that_is_named(stand_in, tmp_path, monkeypatch):
+    Pretrained(f"{NAME}@main", "").copy_to(tmp_path / "models")
+    monkeypatch.setenv("FEDAIM_MODELS", str(tmp_path / "models"))
+    stand_in.clear()
+    assert Pretrained(f"{NAME}@main", "").key == Pretrained(f"{NAME}@{NEW}", "").key
+    with pytest.raises(FedaimError, match=f"does not say which commit v2 is.*{NAME}@{NEW}"):
+        Pretrained(f"{NAME}@v2", "")
+    with pytest.raises(FedaimError, match=f"lacks the commit {OLD}"):
+        Pretrained(NAME, "")
+    assert not stand_in
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("lab/gated", "is gated. Accept its terms at https://huggingface.co/lab/gated, and set HF_TOKEN"),
+        ("lab/private", "is not on the hub, or is private.*HF_TOKEN"),
+        (f"{NAME}@{'c' * 40}", f"has no config.json.*name it hf-hub:{NAME}"),
+        (f"hf-hub:{NAME}", "has no open_clip_config.json"),
+    ],
+)
+def test_the_hubs_refusals_are_explained(stand_in, name, words):
+    with pytest.raises(FedaimError, match=words):
+        features(name)
 
 
 def test_a_tokenizer_comes_without_the_weights(stand_in):

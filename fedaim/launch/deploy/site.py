@@ -23,6 +23,7 @@ from fedaim.launch.deploy.kits import PRIVATE_KEY, Kit, warn_if_exposed
 from fedaim.launch.deploy.site_file import load_site
 from fedaim.launch.embedded import identity, log_notes, train_federated
 from fedaim.launch.going_on import find_origin
+from fedaim.launch.kept_backbone import with_kept_backbone
 from fedaim.launch.withdrawal import clear_withdrawn
 from fedaim.machine.terminal import log
 from fedaim.models.families import open_features
@@ -64,7 +65,8 @@ def take_part(
         # Before the long extraction, if the server is up. A finished site has no need of it.
         is_up = _server_is_up(kit)
         if is_up or not is_finished:
-            site = Site(agreement, member, dataset, open_features(agreement, [member])[member.name], folder)
+            features = open_features(with_kept_backbone(agreement, folder, origin), [member])
+            site = Site(agreement, member, dataset, features[member.name], folder)
             if member.share_verdict:
                 site.verdict = lambda result: against_alone(result).to_share()
             has_trained = site.has_final_average or site.done == agreement.rounds

@@ -13,7 +13,7 @@ from fedaim.data.words import GLUE
 from fedaim.errors import FedaimError
 from fedaim.features.pretrained import Pretrained
 from fedaim.machine.products import fast_products
-from fedaim.models.text import spelling
+from fedaim.models.text import pooling, spelling
 from fedaim.settings.model import SPELLING
 
 SETTING = "features.text_encoder"
@@ -60,7 +60,7 @@ class TextEncoder:
 class PretrainedTextEncoder(TextEncoder):
     source: Pretrained
 
-    def __init__(self, source: Pretrained) -> None:
+    def __init__(self, source: Pretrained, own_pooling: bool) -> None:
         super().__init__()
         config = source.config
         meaning_width = config.get("hidden_size") or config.get("dim")
@@ -70,6 +70,7 @@ class PretrainedTextEncoder(TextEncoder):
                 "sentence-transformers/all-MiniLM-L6-v2."
             )
         self.source, self.key, self.pinned_name = source, source.key, source.pinned_name
+        self._own_pooling = own_pooling
         self.width = meaning_width + spelling.WIDTH
 
     @cached_property
@@ -82,6 +83,10 @@ class PretrainedTextEncoder(TextEncoder):
     def tokenizer(self) -> Any:
         return self.source.load("AutoTokenizer")
 
+    @cached_property
+    def pool(self) -> pooling.Pool:
+        return pooling.stated_by(self.source) if self._own_pooling else pooling.mean
+
     def _compute(self, texts: Sequence[str]) -> Tensor:
         """The encoder reads as many tokens as it has positions for. The spelling covers the whole text."""
         longest = min(self.tokenizer.model_max_length, self.source.config.get("max_position_embeddings", 512) - 2)
@@ -93,18 +98,18 @@ class PretrainedTextEncoder(TextEncoder):
         for length, rows in by_length.items():
             for start in range(0, len(rows), BATCH_ROWS):
                 batch = rows[start : start + BATCH_ROWS]
-                meanings[batch] = self._mean_states([ids[row] for row in batch], length)
+                meanings[batch] = self._pooled_states([ids[row] for row in batch], length)
         return torch.cat([F.normalize(meanings, dim=-1), super()._compute(texts)], dim=-1)
 
     @fast_products()  # always, so that a text has the same vector in training and out of it
-    def _mean_states(self, texts: list[list[int]], length: int) -> Tensor:
+    def _pooled_states(self, texts: list[list[int]], length: int) -> Tensor:
         ids = torch.full((BATCH_ROWS, length), self.tokenizer.pad_token_id or 0)
         is_real = torch.zeros(BATCH_ROWS, length, dtype=torch.long)
         is_real[:, 0] = 1  # spare rows need something to attend to
         for row, tokens in enumerate(texts):
             ids[row, : len(tokens)], is_real[row, : len(tokens)] = torch.tensor(tokens), 1
         states = self.model(input_ids=ids, attention_mask=is_real).last_hidden_state
-        return (states * is_real[..., None]).sum(1)[: len(texts)]
+        return self.pool(states, is_real[..., None])[: len(texts)]
 
     def cut(self, words: Sequence[str]) -> list[list[str]]:
         bare = [word.removeprefix(GLUE) for word in words]
@@ -132,10 +137,13 @@ def _first_forms(subword: str) -> tuple[str, ...]:
     return f"\u2581{subword}", f"\u0120{subword}", subword
 
 
-_opened: dict[tuple[str, object], TextEncoder] = {}
+_opened: dict[tuple[object, ...], TextEncoder] = {}
 
 
-def open_text_encoder(name: str) -> TextEncoder:
-    """Models that name the same weights share one encoder, and what it has embedded."""
-    encoder = TextEncoder() if name == SPELLING else PretrainedTextEncoder(Pretrained(name, SETTING))
-    return _opened.setdefault((encoder.key, encoder.source and encoder.source.folder), encoder)
+def open_text_encoder(name: str, own_pooling: bool = False) -> TextEncoder:
+    """Models that name the same weights share one encoder, and what it has embedded.
+
+    Without `own_pooling` a text is the mean of its tokens, as earlier releases' models need.
+    """
+    encoder = TextEncoder() if name == SPELLING else PretrainedTextEncoder(Pretrained(name, SETTING), own_pooling)
+    return _opened.setdefault((encoder.key, encoder.source and (encoder.source.folder, own_pooling)), encoder)

@@ -57,7 +57,7 @@ class MatchingAnswerer(Answerer):
 
     def __init__(self, spec: ModelSpec, shared: SharedEncoder) -> None:
         assert spec.text_encoder
-        encoder = open_text_encoder(spec.text_encoder)
+        encoder = open_text_encoder(spec.text_encoder, spec.own_pooling)
         super().__init__(spec, shared, MatchingDecoder(spec.settings, spec.shape.feature_width, encoder.width))
         self.text_encoder, self._question_words = encoder, frozenset(spec.question_words)
         self.embedding.requires_grad_(False)
