@@ -1,6 +1,5 @@
 """Joins a backbone to the feature cache and the concept list."""
 
-import hashlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +11,7 @@ from fedaim.data.word_lists import all_concepts, read_concepts
 from fedaim.errors import FedaimError
 from fedaim.features.backbones import Backbone, open_backbone
 from fedaim.features.joined import open_cache
+from fedaim.features.word_vectors import word_vectors
 from fedaim.settings.model import FeatureSettings
 
 
@@ -46,7 +46,4 @@ class Features:
     def _text_vectors(self) -> Tensor | None:
         if not self.backbone.has_text_side:
             return None
-        digest = hashlib.sha256("\n".join(["words", *self._words]).encode()).hexdigest()
-        if not self.cache.holds(digest):
-            self.cache.put(digest, self.backbone.embed_words(self._words))
-        return torch.from_numpy(self.cache.read(digest).astype(np.float32))
+        return torch.from_numpy(word_vectors(self.backbone, self._words).astype(np.float32))

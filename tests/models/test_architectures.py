@@ -10,7 +10,8 @@ from PIL import Image
 
 from fedaim import FedaimError
 from fedaim.features.backbones import open_backbone
-from fedaim.features.backbones.transformers_models import PROMPT, VISION_ONLY, WITH_TEXT_SIDE
+from fedaim.features.backbones.base import WORD_PROMPT
+from fedaim.features.backbones.transformers_models import VISION_ONLY, WITH_TEXT_SIDE
 from fedaim.features.pretrained import Pretrained
 from fedaim.settings.model import FeatureSettings
 from tests.models.test_backbones import TEXT, TOWER, save_tokenizer
@@ -99,7 +100,7 @@ def test_padding_does_not_change_a_words_vector(tmp_path, kind):
     backbone = saved(tmp_path, kind)
     tokenizer, words = backbone.source.load("AutoTokenizer"), ["red", "red circle top"]
     for word, vector in zip(words, backbone.embed_words(words), strict=True):
-        ids = torch.tensor([tokenizer(PROMPT.format(word))["input_ids"]], device=backbone.device)
+        ids = torch.tensor([tokenizer(WORD_PROMPT.format(word))["input_ids"]], device=backbone.device)
         expected = backbone.model.get_text_features(input_ids=ids).pooler_output[0].detach().cpu()
         assert vector == pytest.approx(expected.numpy(), abs=1e-5)
 

@@ -17,6 +17,7 @@ from fedaim.machine.devices import pick_device
 from fedaim.machine.products import fast_products
 
 MAX_WORKERS = 8
+WORD_PROMPT = "a photo of {}"
 
 
 class Backbone(ABC):
@@ -54,7 +55,7 @@ class Backbone(ABC):
     def features(self, images: Sequence[Image]) -> Tensor: ...
 
     def embed_words(self, words: Sequence[str]) -> np.ndarray:
-        """(words, width), in the space of the whole-image vector. Needs `has_text_side`."""
+        """(words, width), in the space of the whole-image vector. One batch. Needs `has_text_side`."""
         raise NotImplementedError
 
     def try_out(self) -> None:

@@ -11,11 +11,9 @@ from PIL.Image import Image, Resampling
 from torch import Tensor
 
 from fedaim.errors import FedaimError
-from fedaim.features.backbones.base import Backbone
+from fedaim.features.backbones.base import WORD_PROMPT, Backbone
 from fedaim.features.pretrained import Pretrained
-from fedaim.machine.terminal import in_batches
 
-PROMPT = "a photo of {}"
 # By `model_type`. Others order their output, or read text, in ways of their own, and would be misread in silence.
 WITH_TEXT_SIDE = ("chinese_clip", "clip", "metaclip_2", "siglip")
 VISION_ONLY = tuple(
@@ -47,6 +45,10 @@ class TransformersBackbone(Backbone):
     @cached_property
     def processor(self) -> Any:
         return self.source.load("AutoImageProcessor")
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        return self.source.load("AutoTokenizer")
 
     def features(self, images: Sequence[Image]) -> Tensor:
         pixels = self._pixels(images).to(self.device)
@@ -81,22 +83,15 @@ class TransformersBackbone(Backbone):
 
     @torch.no_grad()
     def embed_words(self, words: Sequence[str]) -> np.ndarray:
-        tokenizer = self.source.load("AutoTokenizer")
-        # SigLIP was trained on full-length padding and reads the last position.
+        # SigLIP was trained on full-length padding and reads the last position. CLIP never looks past a text's end.
+        padding = True if self.kind in ("chinese_clip", "clip") else "max_length"
         length = self.model.config.text_config.max_position_embeddings
-        vectors = []
-        for batch in in_batches(words, 4 * self.batch_size, "Embedding concept words"):
-            prompts = [PROMPT.format(word) for word in batch]
-            if self.kind == "chinese_clip":  # BERT reads in both directions, so it must be told what is padding
-                given = tokenizer(prompts, padding=True, max_length=length, truncation=True)
-                names = ["input_ids", "attention_mask"]
-            else:
-                given = tokenizer(prompts, padding="max_length", max_length=length, truncation=True)
-                names = ["input_ids"]
-            inputs = {name: torch.tensor(given[name], device=self.device) for name in names}
-            output = self.model.get_text_features(**inputs)
-            vectors.append(output.pooler_output.cpu())
-        return torch.cat(vectors).numpy()
+        prompts = [WORD_PROMPT.format(word) for word in words]
+        given = self.tokenizer(prompts, padding=padding, max_length=length, truncation=True)
+        # BERT reads in both directions, so it must be told what is padding.
+        names = ["input_ids", "attention_mask"] if self.kind == "chinese_clip" else ["input_ids"]
+        inputs = {name: torch.tensor(given[name], device=self.device) for name in names}
+        return self.model.get_text_features(**inputs).pooler_output.cpu().numpy()
 
 
 def _as_map(hidden: Tensor) -> Tensor:
