@@ -42,7 +42,8 @@ def _locate(path: Path, info: ValidationInfo) -> Path:
 
 def _locate_model(name: str, info: ValidationInfo) -> str:
     folder = _locate(Path(name), info)
-    return str(folder) if name.startswith((".", "/", "~")) or (folder / "config.json").exists() else name
+    is_model = any((folder / config).exists() for config in ("config.json", "open_clip_config.json"))
+    return str(folder) if name.startswith((".", "/", "~")) or is_model else name
 
 
 # A path in a settings file is relative to that file.

@@ -1,10 +1,15 @@
 """Frozen visual extractors. Each turns an image into one vector for the whole and one for each cell or region."""
 
+from pathlib import Path
+
 from fedaim.errors import FedaimError
+from fedaim.features import hub
 from fedaim.features.backbones.base import Backbone
 from fedaim.features.backbones.detr import DetrBackbone
 from fedaim.features.backbones.faster_rcnn import FasterRcnnBackbone
 from fedaim.features.backbones.imported import ImportedRegions
+from fedaim.features.backbones.open_clip_files import OpenClipFiles
+from fedaim.features.backbones.open_clip_models import OpenClipBackbone
 from fedaim.features.backbones.pixels import PixelBackbone
 from fedaim.features.backbones.torchvision_models import TorchvisionBackbone
 from fedaim.features.backbones.torchvision_weights import DETECTORS
@@ -35,7 +40,17 @@ def _choose(settings: FeatureSettings) -> Backbone:
         return FasterRcnnBackbone(name, settings.weights, settings.side)
     if settings.backbone.startswith("torchvision:"):
         return TorchvisionBackbone(name, settings.weights, settings.grid)
+    if _is_open_clip(settings.backbone):
+        return OpenClipBackbone(OpenClipFiles(settings.backbone, "features.backbone"), settings.grid)
     source = Pretrained(settings.backbone, "features.backbone")
     if source.config.get("model_type") == "detr":
         return DetrBackbone(source, settings.side)
     return TransformersBackbone(source, settings.grid)
+
+
+def _is_open_clip(name: str) -> bool:
+    """A folder that holds a model in both formats is read with transformers."""
+    if not Path(name).is_absolute():
+        return name.startswith(hub.OPEN_CLIP.prefix)
+    in_both = Path(name, hub.TRANSFORMERS.config).exists() and any(Path(name).glob(hub.TRANSFORMERS.weight_files))
+    return Path(name, hub.OPEN_CLIP.config).exists() and not in_both
