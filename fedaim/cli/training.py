@@ -12,6 +12,7 @@ from fedaim.cli.console import beside_floor, print_scores, print_table, say, tel
 from fedaim.cli.options import FederationFile, Forget, From, Out, Overrides
 from fedaim.errors import FedaimError
 from fedaim.settings.file import load_federation, parse_overrides
+from fedaim.settings.schema import MANY_SITES
 from fedaim.storage.run_folder import RunFolder
 
 
@@ -42,10 +43,20 @@ def run(file: FederationFile, out: Out, overrides: Overrides = None, old: From =
 
 
 def print_results(scores: Mapping[str, Mapping[str, float]], out: Path) -> None:
-    clients = json.loads(RunFolder(out).metrics.read_bytes())["clients"]
-    for name, values in scores.items():
-        print_scores(beside_floor(values, clients[name]["assessment"]["floor"]), title=f"{name}, on its test split")
+    metrics = json.loads(RunFolder(out).metrics.read_bytes())
+    if len(scores) > MANY_SITES:
+        _print_spreads(metrics["summary"])
+    else:
+        for name, values in scores.items():
+            floor = metrics["clients"][name]["assessment"]["floor"]
+            print_scores(beside_floor(values, floor), title=f"{name}, on its test split")
     _print_reports(out)
+
+
+def _print_spreads(spreads: Mapping[str, Mapping[str, float]]) -> None:
+    columns = ("sites", "mean", "worst_tenth", "std", "lowest", "highest")
+    rows = [(title, *(spread[key] for key in columns)) for title, spread in spreads.items()]
+    print_table(["", *(key.replace("_", " ") for key in columns)], rows, "Over all sites, on their test splits")
 
 
 def _print_reports(out: Path) -> None:
@@ -66,9 +77,15 @@ def compare(
 ) -> None:
     """Find out whether joining pays: train the baseline, alone, federated and pooled, and compare."""
     federation = load_federation(file, parse_overrides(overrides))
+    from fedaim.eval.comparison import headline
     from fedaim.launch.compare import compare as run_comparison
 
     comparisons = run_comparison(federation, out, seeds, quick, ablation, jobs)
+    if len(comparisons) > MANY_SITES:
+        summary = json.loads((out / "compare.json").read_bytes())["summary"]
+        _print_spreads({f"{metric}, {arm}": one for metric, arms in summary.items() for arm, one in arms.items()})
+        say(headline(comparisons))
+        return _print_reports(out)
     scores = [one.means if one.floor is None else {"no image": one.floor, **one.means} for one in comparisons]
     arms = list(dict.fromkeys(arm for means in sorted(scores, key=len, reverse=True) for arm in means))
     rows = [

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from fedaim.data.dataset import load_dataset
 from fedaim.data.history import History
 from fedaim.data.overlap import find_overlaps
+from fedaim.data.partition import divide
 from fedaim.data.samples import Dataset
 from fedaim.data.skips import log_skipped
 from fedaim.errors import FedaimError
@@ -15,12 +16,15 @@ from fedaim.settings.schema import Federation
 
 def load_datasets(federation: Federation, histories: Mapping[str, History] | None = None) -> dict[str, Dataset]:
     datasets = {}
-    for client in federation.clients:
+    for client in federation.clients[: 1 if federation.partition else None]:
         try:
-            datasets[client.name] = load_dataset(client, (histories or {}).get(client.name))
+            datasets[client.name] = load_dataset(client, None if federation.partition else (histories or {}).get(client.name))
         except FedaimError as error:
             raise FedaimError(f"client {client.name}: {error}") from None
         log_skipped(client.name, datasets[client.name].skipped)
+    if federation.partition:
+        parts = divide(datasets[federation.clients[0].name], federation.partition, federation.seed)
+        datasets = {client.name: part for client, part in zip(federation.clients, parts, strict=True)}
     overlaps = find_overlaps(datasets)
     for overlap in overlaps:
         (log.warning if overlap.spoils_scores else log.info)("%s", overlap)

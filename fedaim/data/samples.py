@@ -80,6 +80,7 @@ class Dataset:
     also: dict[Split, list[Sample]] = field(default_factory=dict)  # the samples of the site's other task
     # By `group_key`, the digests of each group's files. A column of patients counts, and so do rows that are left out.
     groups: dict[str, set[str]] = field(default_factory=dict)
+    holdings: dict[str, int] = field(default_factory=dict)  # from a partition: training images, by their value
     view: View = DEFAULT_VIEW
     viewed: set[str] = field(default_factory=set)  # the images whose pixels depend on the view
     blank: set[str] = field(default_factory=set)  # those that come out all black, white or grey

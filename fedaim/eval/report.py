@@ -4,7 +4,7 @@ report.html holds everything. summary.html holds no image and no text from a sit
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from statistics import fmean
 
 from fedaim.eval import glossary
@@ -15,10 +15,11 @@ from fedaim.eval.heading import run_heading
 from fedaim.eval.intervals import FEWEST_GROUPS
 from fedaim.eval.pages import counted, render
 from fedaim.eval.results import ClientResult
+from fedaim.eval.spread import Spread, merged, spread_of_arms, spread_of_scores
 from fedaim.eval.vqa import is_among
 from fedaim.federation.overlap import Overlap
 from fedaim.federation.parts import Parts, masking_of
-from fedaim.settings.schema import Agreement
+from fedaim.settings.schema import MANY_SITES, Agreement
 from fedaim.storage.files import write_atomically, write_json
 from fedaim.storage.run_folder import RunFolder
 
@@ -57,8 +58,9 @@ def write_run_report(
         for result in results
     }
     warnings = leaks(results, overlaps)
-    summary = {"format": FORMAT, "topology": agreement.topology, "clients": clients, "warnings": warnings}
-    write_json(folder.metrics, summary)
+    summary = {metric: asdict(spread) for metric, spread in spread_of_scores(results).items()}
+    head = {"format": FORMAT, "topology": agreement.topology, "summary": summary}
+    write_json(folder.metrics, head | {"clients": clients, "warnings": warnings})
     write_page(folder, agreement, results, overlaps, comparisons)
 
 
@@ -69,7 +71,9 @@ def sent_before(result: ClientResult) -> str:
 
 def write_comparisons(folder: RunFolder, comparisons: Sequence[Comparison]) -> None:
     clients = {comparison.name: comparison.summary() for comparison in comparisons}
-    write_json(folder.root / "compare.json", {"format": FORMAT, "clients": clients})
+    spreads = spread_of_arms(comparisons).items()
+    summary = {metric: {arm: asdict(spread) for arm, spread in by_arm.items()} for metric, by_arm in spreads}
+    write_json(folder.root / "compare.json", {"format": FORMAT, "summary": summary, "clients": clients})
 
 
 def write_page(
@@ -99,6 +103,8 @@ def write_page(
         "averages": {metric: mean_over_sites(group) for metric, group in tested.items()},
         "elsewhere": {metric: _elsewhere(group) for metric, group in tested.items() if _differs(group)},
         "common": [overlap for overlap in overlaps if not overlap.spoils_scores],
+        "spreads": _spreads(results, comparisons) if len(results) > MANY_SITES else {},
+        "cautions": merged((result.name, caution) for result in results for caution in result.cautions),
         "sent_before": sent_before,
         "fewest": FEWEST_GROUPS,
         "arms_of": arms_of,
@@ -110,6 +116,13 @@ def write_page(
     }
     for path, whole in ((folder.report, True), (folder.summary, False)):
         write_atomically(path, render("report.html", **facts, leaks=leaks(results, overlaps, whole), whole=whole))
+
+
+def _spreads(results: Sequence[ClientResult], comparisons: Sequence[Comparison]) -> dict[str, Spread]:
+    if len(comparisons) < len(results):
+        return spread_of_scores(results)
+    by_arm = spread_of_arms(comparisons).items()
+    return {f"{metric}, {arm}": spread for metric, spreads in by_arm for arm, spread in spreads.items()}
 
 
 def _differs(group: Sequence[Comparison]) -> bool:

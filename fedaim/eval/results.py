@@ -79,6 +79,7 @@ class ClientResult(BaseModel):
     second_opinion: float | None = None
     notes: list[str] = []
     skipped: list[str] = []
+    holdings: dict[str, int] = {}  # as in `Dataset.holdings`
     data_notes: list[str] = []  # what reading the data found; they name files
     examples: list[Example] = []
     by_image: list[tuple[float, int]] = []  # each test image's summed main metric, and its number of samples

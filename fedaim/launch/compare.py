@@ -43,9 +43,7 @@ class Job:
 
     def __call__(self) -> list[ClientResult]:
         if self.arm != "pooled":
-            results = train_federated(self.plan, self.datasets, self.folder)
-            log_notes(results)
-            return results
+            return train_federated(self.plan, self.datasets, self.folder)
         with self.folder.claim(identity("pooled", self.plan, self.datasets)):
             if self.is_finished:
                 return [ClientResult.load(self.folder.result(member.name)) for member in self.plan.clients]
@@ -62,7 +60,7 @@ def compare(
     folder, defaults = RunFolder(out), defaults_in(federation)
     federation = as_begun(federation, folder)
     datasets, agreement = load_datasets(federation, histories_in(folder)), federation.agreement()
-    for name, dataset in datasets.items():
+    for name, dataset in list(datasets.items())[: 1 if federation.partition else None]:  # parts share a test split
         check_comparable(name, dataset)
     clear_withdrawn(datasets)
     with folder.claim(identity("comparison", agreement, datasets), defaults):
@@ -87,8 +85,7 @@ def compare(
         comparisons = [Comparison.of(by_arm) for by_arm in results.values()]
         _test_elsewhere(comparisons, [job for job in every if job.plan.seed == agreement.seed], datasets)
         federated = [by_arm["federated"][0] for by_arm in results.values()]
-        for caution in (caution for result in federated for caution in (*result.warnings, *result.cautions)):
-            log.warning("%s", caution)
+        log_notes(federated)
         write_comparisons(folder, comparisons)
         write_page(folder, agreement, federated, find_overlaps(datasets), comparisons)
     return comparisons

@@ -10,6 +10,8 @@ from fedaim.data.overlap import find_overlaps
 from fedaim.data.samples import Dataset
 from fedaim.eval.report import write_run_report
 from fedaim.eval.results import ClientResult
+from fedaim.errors import FedaimError
+from fedaim.eval.spread import merged
 from fedaim.federation.protocol import terms
 from fedaim.launch.going_on import Origin, find_origin
 from fedaim.launch.kept_backbone import with_kept_backbone
@@ -28,6 +30,8 @@ def run_federation(
     federation: Federation, out: Path, old: Path | None = None, forget: Sequence[str] = ()
 ) -> list[ClientResult]:
     folder, defaults = RunFolder(out), defaults_in(federation)
+    if old and federation.partition:  # a patient who moved would be missing from the new site's record
+        raise FedaimError("--from: [partition] deals the data out anew, so it cannot go on from a run. Remove one.")
     is_new = folder.description() is None
     federation = as_continued(federation, RunFolder(old)) if old and is_new else as_begun(federation, folder)
     folder.check({"kind": "run", "settings": terms(federation)})
@@ -64,10 +68,8 @@ def train_federated(
     return results
 
 
-def log_notes(results: list[ClientResult]) -> None:
-    for note in dict.fromkeys(
-        note for result in results for note in (*result.warnings, *result.notes, *result.cautions)
-    ):
+def log_notes(results: Sequence[ClientResult]) -> None:
+    for note in merged((one.name, note) for one in results for note in (*one.warnings, *one.notes, *one.cautions)):
         log.warning("%s", note)
 
 

@@ -1,5 +1,6 @@
 """Reads a federation file and applies `--set` overrides."""
 
+import os
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,7 +14,7 @@ from fedaim.settings.base import Settings
 from fedaim.settings.idle import idle_settings
 from fedaim.settings.member import ClientSettings, Member
 from fedaim.settings.retired import take_retired
-from fedaim.settings.schema import Agreement, Federation
+from fedaim.settings.schema import Agreement, Federation, PartitionSettings
 
 MAX_BYTES = 1_000_000
 S = TypeVar("S", bound=Settings)
@@ -21,7 +22,21 @@ A = TypeVar("A", bound=Agreement)
 
 
 def load_federation(path: Path, overrides: Mapping[str, Any] | None = None) -> Federation:
-    return _load(Federation, with_overrides(read_toml(path), overrides), path)
+    return _load(Federation, with_overrides(read_toml(path), overrides), str(path), path.absolute().parent)
+
+
+def federation_from(settings: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Federation:
+    """`settings` has the keys of a file. Its paths are relative to the working folder."""
+    return _load(Federation, with_overrides(_as_toml(settings), _as_toml(overrides)), "The settings", Path.cwd())
+
+
+def _as_toml(value: Any) -> Any:
+    """A copy, in the types that a file would have given."""
+    if isinstance(value, Mapping):
+        return {str(key): _as_toml(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_toml(inner) for inner in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def load_agreement(path: Path, overrides: Mapping[str, Any] | None = None) -> Agreement:
@@ -32,16 +47,41 @@ def load_agreement(path: Path, overrides: Mapping[str, Any] | None = None) -> Ag
         for client in (client for client in clients if isinstance(client, dict)):
             for key in [key for key in client if key.lower().replace("-", "_") in private]:
                 del client[key]
-    return _load(Agreement, table, path)
+    return _load(Agreement, table, str(path), path.absolute().parent)
 
 
-def _load(kind: type[A], table: dict[str, Any], path: Path) -> A:
+def _load(kind: type[A], table: dict[str, Any], source: str, folder: Path) -> A:
     for key in take_retired(table):
-        log.warning("%s: %s has no effect since fedaim 0.3, which has no such part. Remove it.", path, key)
-    agreement = check_settings(kind, table, str(path), path.absolute().parent)
+        log.warning("%s: %s has no effect since fedaim 0.3, which has no such part. Remove it.", source, key)
+    if key := _written("partition", table):
+        _name_the_parts(table, source)
+        if kind is Agreement:
+            log.warning("%s: here [partition] only names the sites. A deployed site brings its own data.", source)
+            del table[key]
+    agreement = check_settings(kind, table, source, folder)
     for sentence in idle_settings(agreement):
-        log.warning("%s: %s", path, sentence)
+        log.warning("%s: %s", source, sentence)
     return agreement
+
+
+def _written(key: str, table: Mapping[str, Any]) -> str:
+    """As the table spells it; empty if it has no value for it."""
+    return next((written for written, value in table.items() if written.lower() == key and value is not None), "")
+
+
+def _name_the_parts(table: dict[str, Any], source: str) -> None:
+    """The one client becomes NAME-01, NAME-02 and so on."""
+    try:
+        sites = PartitionSettings.model_validate(table[_written("partition", table)]).sites
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise FedaimError(f"{source}: {_describe({**first, 'loc': ('partition', *first['loc'])}, table)}") from None
+    clients = table.get(key := _written("clients", table))
+    if not (isinstance(clients, list) and len(clients) == 1 and isinstance(clients[0], dict)):
+        raise FedaimError(f"{source}: [partition] divides one client's data. Write exactly one [[clients]] table.")
+    own = dict(clients[0])
+    name = own.pop(_written("name", own), "site")
+    table[key] = [{"name": f"{name}-{number:0{len(str(sites))}}", **own} for number in range(1, sites + 1)]
 
 
 def with_overrides(table: dict[str, Any], overrides: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from fedaim.settings.member import ClientSettings, Member
 from fedaim.settings.model import FeatureSettings, ModelSettings, TrainingSettings
 
 MAX_CLIENTS = 1_000
+MANY_SITES = 6  # more than so many are summed up, and not listed
 MIN_HIDDEN = 3  # the fewest sites that secure aggregation will sum
 AVERAGED_WEIGHTS, SUMMED_GRADIENTS = "averaged-weights", "summed-gradients"  # the built-in algorithms
 
@@ -65,6 +66,22 @@ class FaultSettings(Settings):
     timeout: float = Field(default=3600, gt=0)
     quorum: float = Field(default=0.6, gt=0, le=1)
     wait: float = Field(default=900, ge=0)
+
+
+class PartitionSettings(Settings):
+    """Many sites out of one data set."""
+
+    sites: int = Field(ge=2, le=MAX_CLIENTS)
+    by: str | None = None  # a column; None deals evenly
+    alpha: float = Field(default=0.5, ge=1e-3, le=1e6)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_alpha(cls, given: Any) -> Any:
+        keys = {key.lower() for key in given} if isinstance(given, dict) else set()
+        if "alpha" in keys and "by" not in keys:
+            raise ValueError('alpha says how unevenly a column is dealt. Name the column, such as by = "answer"')
+        return given
 
 
 class Plan(Settings):
@@ -166,3 +183,4 @@ class Agreement(Plan):
 
 class Federation(Agreement):
     clients: tuple[ClientSettings, ...] = Field(min_length=1, max_length=MAX_CLIENTS)
+    partition: Annotated[PartitionSettings | None, Earlier(None)] = None  # then the clients differ only in name

@@ -75,6 +75,7 @@ def finish(
         notes=[*scores.notes, *other.notes, *learner.model.notes, *sampling, *stage_notes, *notes],
         skipped=[f"{skip.item} {skip.reason}" for skip in dataset.skipped],
         examples=examples(model, dataset, test),
+        holdings=dataset.holdings,
         data_notes=dataset.notes,
         groups=group_numbers(test.samples),
         assessment=assess(member.task, test.samples, scores.each, dataset.splits["train"]),
