@@ -4,7 +4,7 @@ Public: these names, `fedaim.aimnet.MambaND` with its helpers, and `fedaim.ssm_k
 Every other module is internal.
 """
 
-from fedaim.api import load_model, run
+from fedaim.api import compare, load_model, run
 from fedaim.errors import FedaimError
 
-__all__ = ["FedaimError", "load_model", "run"]
+__all__ = ["FedaimError", "compare", "load_model", "run"]

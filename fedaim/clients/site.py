@@ -167,7 +167,7 @@ class Site:
 
     def finish(self, final_average: Arrays) -> Reply:
         """The average is stored first: from then on the site needs no server."""
-        if not self.done:
+        if not self.done and self.agreement.strategy.fraction == 1:  # else it may have had no turn
             raise Refusal(OUT_OF_TURN, "The run ended before this site had trained.")
         if self._final.values.get("awaited") or not (self.has_final_average or self.is_finished):
             check_weights(final_average, shapes_of(self.received))

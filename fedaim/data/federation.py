@@ -18,7 +18,9 @@ def load_datasets(federation: Federation, histories: Mapping[str, History] | Non
     datasets = {}
     for client in federation.clients[: 1 if federation.partition else None]:
         try:
-            datasets[client.name] = load_dataset(client, None if federation.partition else (histories or {}).get(client.name))
+            datasets[client.name] = load_dataset(
+                client, None if federation.partition else (histories or {}).get(client.name)
+            )
         except FedaimError as error:
             raise FedaimError(f"client {client.name}: {error}") from None
         log_skipped(client.name, datasets[client.name].skipped)

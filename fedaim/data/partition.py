@@ -89,7 +89,9 @@ def _by_dirichlet(values: Sequence[str], sites: int, alpha: float, generator: np
     for value in sorted(places):
         homes[places[value]] = generator.choice(sites, len(places[value]), p=generator.dirichlet([alpha] * sites))
     if len(empty := np.setdiff1d(np.arange(sites), homes)):
-        log.info("The draw left %d of %d sites empty. Each gets one image or group from the largest.", len(empty), sites)
+        log.info(
+            "The draw left %d of %d sites empty. Each gets one image or group from the largest.", len(empty), sites
+        )
     for site in empty:
         homes[np.flatnonzero(homes == np.bincount(homes).argmax())[-1]] = site
     return homes

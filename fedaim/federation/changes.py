@@ -22,7 +22,9 @@ def changes_between(before: Agreement, after: Agreement, site: str | None = None
         for side in (before, after)
     )
     lines += [
-        f"{key} was {then[key]!r} and becomes {value!r:.200}." for key, value in now.items() if then[key] != value
+        f"{key} was {then.get(key)!r} and becomes {now.get(key)!r:.200}."
+        for key in now | then
+        if then.get(key) != now.get(key)
     ]
     return lines or ["The order of the sites changes."] * (list(old) != list(new))
 

@@ -34,7 +34,8 @@ class Parts:
             replace(
                 part,
                 algorithm=part.algorithm or agreement.strategy.algorithm,
-                is_masked=agreement.masks_a_sum_of(len(part.trainers)),
+                is_masked=agreement.masks_a_sum_of(len(part.trainers))
+                and (part.algorithm == SUMMED_GRADIENTS or not agreement.strategy.needs_each_update),
             )
             for part in every
         ]
@@ -83,6 +84,8 @@ def masking_of(agreement: Agreement) -> str:
         reason = "privacy.secure_aggregation is off"
     elif not agreement.strategy.can_be_masked:
         reason = "a robust strategy or a lower precision cannot be masked"
+    elif agreement.strategy.needs_each_update:
+        reason = f"the strategy {agreement.strategy.name} may need more than the sites' mean"
     said = [f"Masked, so that the server sees only a sum over {MIN_HIDDEN} or more sites: {masked}."] * bool(masked)
     said += [f"Not masked, as {reason}: {bare}. The server sees each site's own update."] * bool(bare)
     return " ".join(said) or "No weights are shared."

@@ -238,4 +238,4 @@ def _from_site(old: RunFolder, run: Stored, before: Agreement, name: str, parts:
         backbone=features.values.get("backbone") or (description or {}).get("backbone_key"),
         shared_parts=parts,
     )
-    return origin, curve.values["rounds"][-1]["round"]
+    return origin, max((one["round"] for one in curve.values["rounds"]), default=0)

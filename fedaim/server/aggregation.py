@@ -1,12 +1,12 @@
 """Pure functions from many sites' updates of one group of weights to a single update."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from fedaim.settings.member import Member
-from fedaim.settings.schema import StrategySettings
 from fedaim.storage.checkpoints import Arrays
 
 
@@ -29,17 +29,20 @@ def weighted_mean(updates: Sequence[Arrays], parts: Sequence[float], names: Sequ
     return mean
 
 
-def _trimmed(stacked: np.ndarray, share: float) -> np.ndarray:
-    cut = int(share * len(stacked))
-    return np.partition(stacked, (cut, len(stacked) - cut - 1), axis=0)[cut : len(stacked) - cut].mean(axis=0)
+@dataclass(frozen=True)
+class Gathered:
+    """What a round has brought for one group of weights: each site's update or, from a masked sum, only their mean."""
+
+    updates: list[Arrays]
+    shares: list[float]
+    images: int  # of all these sites
+    sites: list[str] = field(default_factory=list)  # whose each update is; empty for a mean
+    losses: Mapping[str, float] = field(default_factory=dict)  # by site
 
 
-def aggregate(
-    updates: Sequence[Arrays], parts: Sequence[float], names: Sequence[str], strategy: StrategySettings
-) -> Arrays:
-    """The robust strategies give every site one vote, because a site could lie about its size."""
-    if strategy.name == "median":
-        return {name: np.median([update[name] for update in updates], axis=0) for name in names}
-    if strategy.name == "trimmed-mean":
-        return {name: _trimmed(np.stack([u[name] for u in updates]), strategy.trim) for name in names}
-    return weighted_mean(updates, parts, names)
+# From the round's number, the weights, the updates and a memory that is saved with the round, to a single update.
+Combine = Callable[[int, Arrays, Gathered, Arrays], Arrays]
+
+
+def plain_mean(number: int, weights: Arrays, gathered: Gathered, memory: Arrays) -> Arrays:
+    return weighted_mean(gathered.updates, gathered.shares, list(weights)) if gathered.sites else gathered.updates[0]

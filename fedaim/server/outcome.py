@@ -1,13 +1,13 @@
-"""How a round ends: with each group's mean update, or with the reason why not."""
+"""How a round ends: with each group's updates, or with the reason why not."""
 
 from dataclasses import dataclass
 
-from fedaim.storage.checkpoints import Arrays
+from fedaim.server.aggregation import Gathered
 
 
 @dataclass
 class Outcome:
-    means: dict[str, Arrays]  # by group
+    groups: dict[str, Gathered]
     numbers: dict[str, dict[str, float]]  # of each site that is in them
 
 

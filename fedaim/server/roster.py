@@ -35,6 +35,7 @@ class Roster:
         self._members = {member.name: member for member in agreement.clients if member.name in link.sites}
         self._greetings: dict[str, Greeting] = {}
         self._ahead: set[str] = set()
+        self.tells_of_joining = True
 
     def present(self) -> list[Member]:
         """The sites that are online and admitted."""
@@ -125,9 +126,11 @@ class Roster:
                 part.group, {k: a for k, a in greeting.start.items() if self.parts.of(name, k) == part}
             )
         greeting.start = {}
-        log.info("%s has joined.", name)
+        if self.tells_of_joining:
+            log.info("%s has joined.", name)
         self.state.images[name] = greeting.images
 
-    def too_few(self, usable: list[str]) -> str:
-        missing = ", ".join(name for name in self._members if name not in usable)
-        return f"it needs {self.link.quorum} sites and has {len(usable)}, without {missing}"
+    def too_few(self, usable: list[str], asked: list[str] | None = None, quorum: int | None = None) -> str:
+        """Of all the sites, unless only some were `asked`."""
+        missing = ", ".join(name for name in asked or self._members if name not in usable)
+        return f"it needs {quorum or self.link.quorum} sites and has {len(usable)}, without {missing}"

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from fedaim.federation.parts import Parts
-from fedaim.server.aggregation import shares
+from fedaim.server.aggregation import Gathered, shares
 from fedaim.server.link import Link, Request
 from fedaim.server.outcome import Outcome, RoundFailed
 from fedaim.server.state import ServerState
@@ -18,9 +18,15 @@ from fedaim.storage.checkpoints import Arrays
 
 
 def secure_mean(
-    link: Link, agreement: Agreement, parts: Parts, state: ServerState, requests: Mapping[str, Request], others: int
+    link: Link,
+    agreement: Agreement,
+    parts: Parts,
+    state: ServerState,
+    requests: Mapping[str, Request],
+    others: int,
+    quorum: int,
 ) -> Outcome:
-    """Of the masked parts. So many `others` have none, and count towards the quorum."""
+    """Of the masked parts. So many `others` have none, and count towards the round's `quorum`."""
     members = [member for member in agreement.clients if member.name in requests]
     slots, size = {}, 0
     portions: dict[str, dict[str, float]] = {}  # by group and site
@@ -42,8 +48,8 @@ def secure_mean(
         )
 
     def check_before_unmasking(sites: set[str]) -> None:
-        if len(sites) + others < link.quorum:
-            raise RoundFailed(f"it needs {link.quorum} sites and has {len(sites) + others}")
+        if len(sites) + others < quorum:
+            raise RoundFailed(f"it needs {quorum} sites and has {len(sites) + others}")
         _check_hidden(portions, sites)
 
     total, numbers = link.masked_sum(requests, check_before_unmasking)
@@ -53,7 +59,8 @@ def secure_mean(
             like = state.weights[group][name]
             mean = total[start : start + like.size].reshape(like.shape) / present
             means.setdefault(group, {})[name] = mean.astype(np.float32)
-    return Outcome(means, numbers)
+    images = {group: sum(state.images[site] for site in portions[group] if site in numbers) for group in means}
+    return Outcome({group: Gathered([mean], [1.0], images[group]) for group, mean in means.items()}, numbers)
 
 
 def _check_hidden(portions: Mapping[str, Mapping[str, float]], sites: set[str]) -> None:

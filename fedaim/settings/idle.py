@@ -12,12 +12,13 @@ def idle_settings(agreement: Agreement) -> Iterator[str]:
         settings = getattr(agreement, table)
         if name in settings.model_fields_set and getattr(settings, name) not in (False, None):
             yield f"{key} has no effect {reason}."
-    strategy, sites = agreement.strategy, len(agreement.clients)
+    strategy = agreement.strategy
+    sites = max(1, round(strategy.fraction * len(agreement.clients)))  # in a round
     if strategy.name == "trimmed-mean" and strategy.trim * sites < 1:
         yield f"trimmed-mean trims no one: strategy.trim = {strategy.trim:g} of {sites} sites is less than one."
     if strategy.name == "median" and sites < 3:
         yield "the median of fewer than three sites is their mean."
-    if strategy.name in ("fedprox", "fedavgm", "fedadam") and _averages_nothing(agreement):
+    if (strategy.is_flowers or strategy.name in ("fedprox", "fedavgm", "fedadam")) and _averages_nothing(agreement):
         yield f"{strategy.name} has no effect, as no weights are averaged. Set model.average_stages or share_decoder."
     sharing = [member for member in agreement.clients if member.share_decoder]
     teams = Counter((member.task, member.decoder) for member in sharing)

@@ -1,15 +1,18 @@
 """The settings of a whole federation. `file` reads them from TOML."""
 
+import re
 from collections import Counter
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
     Field,
+    JsonValue,
     field_validator,
     model_validator,
 )
 
+from fedaim.errors import suggest
 from fedaim.settings.base import AnyCase, Earlier, Settings
 from fedaim.settings.member import ClientSettings, Member
 from fedaim.settings.model import FeatureSettings, ModelSettings, TrainingSettings
@@ -18,10 +21,16 @@ MAX_CLIENTS = 1_000
 MANY_SITES = 6  # more than so many are summed up, and not listed
 MIN_HIDDEN = 3  # the fewest sites that secure aggregation will sum
 AVERAGED_WEIGHTS, SUMMED_GRADIENTS = "averaged-weights", "summed-gradients"  # the built-in algorithms
+STRATEGIES = ("fedavg", "fedprox", "fedavgm", "fedadam", "median", "trimmed-mean")
+# Those of Flower's own that use the sites' weights only through their mean.
+_FLOWERS_OF_THE_MEAN = r"flwr\.serverapp\.strategy(\.\w+)?:Fed(Avg|AvgM|Adam|Adagrad|Yogi|Prox)"
 
 
 class StrategySettings(Settings):
-    name: Annotated[Literal["fedavg", "fedprox", "fedavgm", "fedadam", "median", "trimmed-mean"], AnyCase] = "fedavg"
+    name: str = "fedavg"  # or a Flower strategy, written module:Class
+    arguments: Annotated[dict[str, JsonValue] | None, Earlier(None)] = None  # of that class
+    only_mean: Annotated[bool, Earlier(False)] = False  # that class can do with the sites' mean
+    fraction: Annotated[float, Earlier(1.0)] = Field(default=1.0, gt=0, le=1)
     learning_rate: float = Field(default=1.0, gt=0)
     momentum: float = Field(default=0.5, ge=0, lt=1)
     proximal: float = Field(default=0.01, ge=0)
@@ -29,6 +38,24 @@ class StrategySettings(Settings):
     weighting: Annotated[Literal["task", "size"], AnyCase] = "task"
     precision: Annotated[Literal["float32", "float16", "int8"], AnyCase] = "float32"
     algorithm: Annotated[str, Earlier(AVERAGED_WEIGHTS)] = AVERAGED_WEIGHTS  # of every part but the concept map
+
+    @field_validator("name")
+    @classmethod
+    def _check_name(cls, name: str) -> str:
+        if ":" not in (name := name.strip()):
+            if name.lower() not in STRATEGIES:
+                flowers = 'One of Flower\'s is written like "flwr.serverapp.strategy:FedYogi"'
+                raise ValueError(f"'{name}' is not a strategy. {suggest(name, STRATEGIES)} {flowers}")
+            return name.lower()
+        if not all(part.isidentifier() for part in name.replace(":", ".", 1).split(".")):
+            raise ValueError(f"'{name}' does not name a class. Write it like \"my_package.module:Class\"")
+        return name
+
+    @model_validator(mode="after")
+    def _check_arguments(self) -> Self:
+        if (self.arguments or self.only_mean) and not self.is_flowers:
+            raise ValueError(f'arguments and only_mean are for a name like "module:Class", not for "{self.name}"')
+        return self
 
     @field_validator("algorithm")
     @classmethod
@@ -42,6 +69,16 @@ class StrategySettings(Settings):
         # Adam's step has the size of its rate, whatever the size of the updates.
         is_adam = str(given.get("name")).strip().lower() == "fedadam"
         return {"learning_rate": 0.01, **given} if is_adam else given
+
+    @property
+    def is_flowers(self) -> bool:
+        """A class of Flower's kind, which the server imports."""
+        return ":" in self.name
+
+    @property
+    def needs_each_update(self) -> bool:
+        """Of the weights that are averaged. A site must know this without importing the class."""
+        return self.is_flowers and not (self.only_mean or re.fullmatch(_FLOWERS_OF_THE_MEAN, self.name))
 
     @property
     def can_be_masked(self) -> bool:
@@ -158,6 +195,11 @@ class Agreement(Plan):
                     f"privacy.secure_aggregation hides a site in a sum of {MIN_HIDDEN} or more, and only "
                     f"{count} {what}: with two, each can subtract its own update. Add sites, or turn it off"
                 )
+        if self.strategy.needs_each_update:
+            raise ValueError(
+                f"privacy.secure_aggregation gives the server only a sum, and {self.strategy.name} may need each "
+                "site's own update. If their mean is enough for it, set strategy.only_mean. If not, remove one of them"
+            )
         if not self.strategy.can_be_masked:
             raise ValueError(
                 "privacy.secure_aggregation gives the server only a sum in its own encoding, so it cannot go "
@@ -170,7 +212,7 @@ class Agreement(Plan):
         if self.model.average_stages is not None:
             return member.on_aimnet and self.model.average_stages
         is_wanted = member.entry.averages_stages or member.share_decoder or self.model.encoder != "none"
-        return member.on_aimnet and is_wanted
+        return member.on_aimnet and (is_wanted or self.strategy.is_flowers)  # which would have nothing to act on
 
     def masks_a_sum_of(self, sites: int) -> bool:
         return self.privacy.secure_aggregation is not False and sites >= MIN_HIDDEN and self.strategy.can_be_masked

@@ -1,17 +1,16 @@
 """A Flower Grid whose nodes are ClientApps in this process: no port and no daemon."""
 
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from flwr.app import ConfigRecord, Context, Message, RecordDict
-from flwr.clientapp import ClientApp
 from flwr.supercore.run import Run
 
 from fedaim.transport.grid import BaseGrid, name_message
 
 
 class LocalGrid(BaseGrid):
-    def __init__(self, apps: Mapping[str, ClientApp]) -> None:
+    def __init__(self, apps: Mapping[str, Callable[[Message, Context], Message]]) -> None:
         self.set_run(Run.create_empty(1))
         self.nodes = {name: node for node, name in enumerate(apps, 2)}  # the server is node 1
         self._apps = {node: apps[name] for name, node in self.nodes.items()}

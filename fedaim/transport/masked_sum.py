@@ -22,6 +22,9 @@ from fedaim.server.outcome import RoundFailed
 from fedaim.server.replies import check_numbers
 from fedaim.settings.schema import MIN_HIDDEN
 
+# So many sites hold shares of one site's secrets. If all did, a round's work would grow with the square of the sites.
+MAX_HOLDERS = 21
+
 # Flower has no setting for this.
 vars(sys.modules[SecAggPlusWorkflow.__module__])["pseudo_rand_gen"] = expand_mask
 
@@ -41,7 +44,8 @@ def masked_sum(
         results = workflow.collect(cast(Grid, grid))
         numbers = {node: check_numbers(dict(result.metrics), TRAIN_NUMBERS) for node, result in results.items()}
         if not results:
-            raise RoundFailed(f"secure aggregation needs {workflow.needed} sites to stay to its end")
+            among = f" among each site's {MAX_HOLDERS} neighbours" * (len(requests) > MAX_HOLDERS)
+            raise RoundFailed(f"secure aggregation needs {workflow.needed} sites{among} to stay to its end")
     except RoundFailed as reason:
         raise RoundFailed("; ".join([str(reason), *grid.dropped])) from None
     except FedaimError:
@@ -79,11 +83,12 @@ class _Workflow(SecAggPlusWorkflow):
     """Flower's workflow speaks only to its legacy strategies; this feeds it our messages."""
 
     def __init__(self, requests: dict[int, RecordDict], timeout: float, check: Callable[[set[int]], None]) -> None:
-        self.needed = max(MIN_HIDDEN, len(requests) // 2 + 1)
-        # Every site holds a share of every other's secrets, and counts as one example.
+        holders = min(len(requests), MAX_HOLDERS)
+        self.needed = max(MIN_HIDDEN, holders // 2 + 1)
+        # Each site counts as one example.
         super().__init__(
-            1.0,
-            self.needed / len(requests),
+            holders,
+            self.needed / holders,
             max_weight=1.0,
             clipping_range=CLIPPING_RANGE,
             quantization_range=LEVELS,

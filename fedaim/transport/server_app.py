@@ -6,20 +6,28 @@ from pathlib import Path
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from fedaim.server.coordinator import Coordinator
+from fedaim.server.coordinator import Coordinator, OnRound
 from fedaim.settings.schema import Agreement
 from fedaim.storage.run_folder import RunFolder
 from fedaim.transport.grid_link import GridLink
+from fedaim.transport.strategies import combine_for
 from fedaim.transport.watched_grid import WatchedGrid
 
 
-def build_server_app(agreement: Agreement, nodes: Mapping[str, int], folder: Path, deployed: bool = False) -> ServerApp:
+def build_server_app(
+    agreement: Agreement,
+    nodes: Mapping[str, int],
+    folder: Path,
+    deployed: bool = False,
+    on_round: OnRound | None = None,
+) -> ServerApp:
     """`deployed` sites may come and go, and no one process can compare their images."""
     app = ServerApp()
 
     @app.main()
     def main(grid: Grid, context: Context) -> None:
         watched = WatchedGrid(grid, nodes, RunFolder(folder.parent), deployed)
-        Coordinator(agreement, GridLink(watched, nodes, agreement), folder, deployed, watched.activity).run()
+        link = GridLink(watched, nodes, agreement)
+        Coordinator(agreement, link, folder, deployed, watched.activity, combine_for, on_round).run()
 
     return app

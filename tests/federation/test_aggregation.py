@@ -12,10 +12,13 @@ from fedaim.aimnet.shared import InputShape, initial_encoder
 from fedaim.algorithms.averaged_weights import outer_step
 from fedaim.data.demo import write_demo
 from fedaim.federation.compression import compress, decompress
-from fedaim.server.aggregation import aggregate, shares
+from fedaim.federation.parts import Parts
+from fedaim.server.aggregation import Gathered, shares, weighted_mean
 from fedaim.settings.file import load_federation
 from fedaim.settings.member import Member
-from fedaim.settings.schema import StrategySettings
+from fedaim.settings.schema import Agreement, StrategySettings
+from fedaim.transport.local_grid import LocalGrid
+from fedaim.transport.strategies import combine_for
 from tests.support import OPEN, server_weights
 
 vectors = arrays(np.float32, 5, elements=st.floats(-10, 10, width=32))
@@ -29,14 +32,18 @@ def test_the_mean_is_numpys_with_each_task_or_image_counting_alike(sites, weight
     parts = shares(members, {m.name: size for m, size in zip(members, sizes, strict=True)}, weighting)
     groups = [tasks == task for task in set(tasks)] if weighting == "task" else [slice(None)]
     expected = np.mean([np.average(updates[group], axis=0, weights=sizes[group]) for group in groups], axis=0)
-    mean = aggregate([{"w": update} for update in updates], parts, ["w"], StrategySettings())["w"]
+    mean = weighted_mean([{"w": update} for update in updates], parts, ["w"])["w"]
     assert mean.dtype == np.float32 and mean == pytest.approx(expected, abs=1e-4)
 
 
 @given(st.lists(vectors, min_size=3, max_size=8), vectors, st.sampled_from(["median", "trimmed-mean"]))
 def test_one_site_cannot_drag_a_robust_mean_outside_the_others(honest, wild, name):
     updates = [{"w": update} for update in [*honest, 100 * wild]]
-    mean = aggregate(updates, [0] * len(honest) + [1], ["w"], StrategySettings(name=name))["w"]
+    names = [f"s{i}" for i in range(len(updates))]
+    agreement = Agreement(topology="hfl", strategy=name, clients=[{"name": site, "task": "vqa"} for site in names])
+    LocalGrid({})  # Flower stamps each message with its run
+    combine = combine_for(agreement, Parts(agreement).in_group("concepts"))
+    mean = combine(1, {"w": wild}, Gathered(updates, [0] * len(honest) + [1], 1, names), {})["w"]
     assert (np.min(honest, axis=0) - 1e-4 <= mean).all() and (mean <= np.max(honest, axis=0) + 1e-4).all()
 
 

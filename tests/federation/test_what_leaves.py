@@ -12,7 +12,7 @@ from fedaim import FedaimError
 from fedaim.clients.privacy import clip_and_noise, epsilon
 from fedaim.clients.site import Site
 from fedaim.data.demo import write_demo
-from fedaim.launch import embedded
+from fedaim.launch import site_pool
 from fedaim.settings.catalog import find
 from fedaim.settings.schema import PrivacySettings
 from fedaim.transport.client_app import build_client_app
@@ -93,7 +93,7 @@ def test_an_exception_leaves_as_a_code_without_its_text(federation, replies, mon
 
     failures = []
     monkeypatch.setattr(Site, "finish", fail)
-    monkeypatch.setattr(embedded, "build_client_app", lambda site, _: build_client_app(site, failures.append))
+    monkeypatch.setattr(site_pool, "build_client_app", lambda site, _: build_client_app(site, failures.append))
     with pytest.raises(FedaimError):
         fedaim.run(federation, tmp_path, overrides=OPEN)
     assert len(failures) == 3 and replies[-1][1].has_error() and MARKER.encode() not in wire_bytes(replies[-1][1])

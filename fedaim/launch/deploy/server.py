@@ -24,6 +24,7 @@ from fedaim.settings.schema import Agreement
 from fedaim.storage.run_folder import RunFolder
 from fedaim.storage.site_record import forgotten_runs
 from fedaim.transport.server_app import build_server_app
+from fedaim.transport.strategies import check_strategy
 from fedaim.transport.superlink import superlink
 from fedaim.transport.superlink_grid import SuperLinkGrid
 
@@ -37,6 +38,7 @@ def serve(
         log.warning("%s", warning)
     host, port = split_address(listen or kit.address)
     host = host if listen else default_interface(host)
+    check_strategy(agreement)
     origin = find_origin(folder, old, "server", agreement, (), forget)
     with origin.claim(folder, {"kind": "server", "settings": terms(agreement)}):
         with listening(kit, host, port) as (grid, nodes):
