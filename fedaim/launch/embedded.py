@@ -18,8 +18,8 @@ from fedaim.federation.protocol import terms
 from fedaim.launch.going_on import Origin, find_origin
 from fedaim.launch.kept_backbone import with_kept_backbone
 from fedaim.launch.resuming import as_begun, as_continued, defaults_in
-from fedaim.launch.withdrawal import clear_withdrawn
 from fedaim.launch.site_pool import SitePool
+from fedaim.launch.withdrawal import clear_withdrawn
 from fedaim.machine.terminal import log
 from fedaim.models.families import open_features
 from fedaim.server.coordinator import OnRound
@@ -32,7 +32,11 @@ from fedaim.transport.strategies import check_strategy
 
 
 def run_federation(
-    federation: Federation, out: Path, old: Path | None = None, forget: Sequence[str] = (), on_round: OnRound | None = None
+    federation: Federation,
+    out: Path,
+    old: Path | None = None,
+    forget: Sequence[str] = (),
+    on_round: OnRound | None = None,
 ) -> list[ClientResult]:
     folder, defaults = RunFolder(out), defaults_in(federation)
     if old and federation.partition:  # a patient who moved would be missing from the new site's record
