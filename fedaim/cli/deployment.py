@@ -1,4 +1,4 @@
-"""provision, server and client."""
+"""provision, server, client and flower-app."""
 
 from pathlib import Path
 from typing import Annotated
@@ -27,6 +27,17 @@ def provision(
     for kit in site_kits:
         say(f"Send {kit} to {kit.name} alone, privately.")
     say(f"Keep {out / 'authority'} private, and off the server: `fedaim renew` needs it.")
+
+
+def flower_app(file: FederationFile, out: Out, overrides: Overrides = None) -> None:
+    """Write a Flower App, to submit with `flwr run` to Flower's own SuperLink and SuperNodes."""
+    agreement = load_agreement(file, parse_overrides(overrides))
+    from fedaim.launch.flower_app import write_app
+
+    write_app(agreement, out)
+    say("""Start each site's SuperNode with --node-config 'site="SITE.toml" name="NAME"'.""")
+    say(f"Then submit it: flwr run {out} SUPERLINK --stream")
+    say("A SuperNode runs whatever code is submitted to it. With `fedaim provision`, a site runs only its own.")
 
 
 def server(

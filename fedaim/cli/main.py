@@ -23,7 +23,13 @@ PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Train": (training.demo, data.init, training.run, training.compare),
     "Use and score": (models.caption, models.ask, models.serve, models.evaluate, scoring.score, scoring.fetch_spice),
     "Oversee and hand over": (oversight.status, oversight.audit, oversight.export),
-    "Across machines": (deployment.provision, deployment.server, deployment.client, fetching.fetch_models),
+    "Across machines": (
+        deployment.provision,
+        deployment.server,
+        deployment.client,
+        deployment.flower_app,
+        fetching.fetch_models,
+    ),
     "Membership": (
         membership.keygen,
         membership.invite,

@@ -41,6 +41,13 @@ FRESH_START = Disclosure(
     messages=[protocol.HELLO],
     numbers=[protocol.AFRESH],
 )
+PLACE = Disclosure(
+    "Which site this is",
+    "On joining a run on Flower's own SuperLink",
+    "The site's place in the agreed list of sites. Nothing of the data.",
+    messages=[protocol.WHO],
+    numbers=[protocol.PLACE],
+)
 RECEIPTS = Disclosure("Empty replies", "When the server asks", "That the site is online.")
 
 
@@ -58,7 +65,7 @@ def disclosures(agreement: Agreement, member: Member) -> Iterator[Disclosure]:
     # Counts and scores carry no noise, so a site that adds noise keeps them to itself.
     if not agreement.privacy.noise:
         yield from _counts_and_scores(agreement, member)
-    yield from (FRESH_START, RECEIPTS, ERRORS)
+    yield from (FRESH_START, PLACE, RECEIPTS, ERRORS)
 
 
 def _counts_and_scores(agreement: Agreement, member: Member) -> Iterator[Disclosure]:
@@ -120,6 +127,7 @@ NUMBER_TITLES = {
     "images": "training images",
     "overlaps_checked": "already checked for images in common (1 is yes)",
     "afresh": "asks to start afresh (1 is yes)",
+    "place": "place in the list of sites, from 0",
     "loss": "training error",
     "val": "validation score",
     "best_round": "round whose model was kept",

@@ -19,6 +19,7 @@ Shapes = dict[str, tuple[int, ...]]
 # Flower message types.
 HELLO, NOTICE, TRAIN, FINISH = "query.hello", "query.notice", "train", "evaluate"
 OVERLAP_ASK, OVERLAP_ANSWER, OVERLAP_COUNT = "query.overlap_ask", "query.overlap_answer", "query.overlap_count"
+WHO, PLACE = "query.who", "place"  # after `flwr run`: asks a node for its place in the list of clients
 # The records of a message.
 ARRAYS, NUMBERS, CONFIG = "arrays", "numbers", "config"
 

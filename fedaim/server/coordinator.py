@@ -48,6 +48,8 @@ class Coordinator:
     ) -> None:
         self.agreement, self.link, self.folder, self.deployed = agreement, link, folder, deployed
         self.activity, self.on_round = activity, on_round
+        # The overlap check sends counts, which a site that adds noise keeps to itself.
+        self.checks_overlaps = deployed and not agreement.privacy.noise
         self.members = {member.name: member for member in agreement.clients if member.name in link.sites}
         self.parts, self.state = Parts(agreement), ServerState()
         self.algorithms = {part.group: algorithm_of(agreement, part) for part in self.parts}
@@ -98,8 +100,7 @@ class Coordinator:
         present = self.roster.present()
         if len(present) < self.link.quorum:
             raise RoundFailed(self.roster.too_few([member.name for member in present]))
-        # The overlap check sends counts, which a site that adds noise keeps to itself.
-        if self.deployed and not self.agreement.privacy.noise:
+        if self.checks_overlaps:
             self.roster.check_overlaps(present)
 
         self.activity.begin_round(f"training round {number}")

@@ -50,9 +50,10 @@ def build_client_app(site: Site, on_failure: Callable[[Exception], None]) -> Cli
 
         return handle
 
-    app = ClientApp(mods=[gate])
+    app, names = ClientApp(mods=[gate]), [member.name for member in site.agreement.clients]
     queries: dict[str, Callable[[Arrays, Any], Reply]] = {
         protocol.HELLO: lambda arrays, config: site.hello(bool(config.get("start"))),
+        protocol.WHO: lambda arrays, config: Reply(numbers={protocol.PLACE: names.index(site.member.name)}),
         protocol.NOTICE: lambda arrays, config: _heed(_count(config, "notice")),
         protocol.OVERLAP_ASK: lambda arrays, config: site.overlap_check.ask(),
         protocol.OVERLAP_ANSWER: lambda arrays, config: site.overlap_check.answer(arrays),

@@ -20,14 +20,20 @@ def build_server_app(
     folder: Path,
     deployed: bool = False,
     on_round: OnRound | None = None,
+    checks_overlaps: bool = True,
 ) -> ServerApp:
-    """`deployed` sites may come and go, and no one process can compare their images."""
+    """`deployed` sites may come and go, and no one process can compare their images.
+
+    They compare them in private, unless `checks_overlaps` is off: that needs sites that keep running between messages.
+    """
     app = ServerApp()
 
     @app.main()
     def main(grid: Grid, context: Context) -> None:
         watched = WatchedGrid(grid, nodes, RunFolder(folder.parent), deployed)
         link = GridLink(watched, nodes, agreement)
-        Coordinator(agreement, link, folder, deployed, watched.activity, combine_for, on_round).run()
+        coordinator = Coordinator(agreement, link, folder, deployed, watched.activity, combine_for, on_round)
+        coordinator.checks_overlaps &= checks_overlaps
+        coordinator.run()
 
     return app

@@ -18,7 +18,7 @@ SETTINGS = {
     "noised": {"privacy.clip": 0.1, "privacy.noise": 8},
 }
 DEPLOYED_OR_RARE = {"Blinded hashes of images", "Counts of images in common", "Empty replies", "Error codes"}
-DEPLOYED_OR_RARE |= {"A request to start afresh"}
+DEPLOYED_OR_RARE |= {"A request to start afresh", "Which site this is"}
 
 
 def size_of(value):

@@ -44,10 +44,15 @@ def serve(
         with listening(kit, host, port) as (grid, nodes):
             log.info("Listening on %s:%d", host, port)
             grid.serve(build_server_app(agreement, nodes, folder.server, deployed=True))
-        state = ServerState.load(folder.server)
-        results = _aggregates(kit, state, folder)
-        verdicts = [found for r in results if (found := Comparison.shared_by(r, state.results.get(r.name, {})))]
-        write_run_report(folder, agreement, results, [Overlap(**overlap) for overlap in state.overlaps or ()], verdicts)
+        return report_on(kit, folder)
+
+
+def report_on(kit: Kit, folder: RunFolder) -> list[ClientResult]:
+    """Write the server's report, once the run is over."""
+    state = ServerState.load(folder.server)
+    results = _aggregates(kit, state, folder)
+    verdicts = [found for r in results if (found := Comparison.shared_by(r, state.results.get(r.name, {})))]
+    write_run_report(folder, kit.agreement, results, [Overlap(**one) for one in state.overlaps or ()], verdicts)
     return results
 
 

@@ -56,7 +56,7 @@ def take_part(
 
     def against_alone(result: ClientResult) -> Comparison:
         """The run alone is trained once, and read again after that."""
-        alone = _train_alone(derived.alone(agreement, member), dataset, folder, old)
+        alone = train_alone(derived.alone(agreement, member), dataset, folder, old)
         return Comparison.of({"alone": [alone], "federated": [result]})
 
     with origin.claim(folder, identity("site", agreement, {member.name: dataset}) | own):
@@ -106,7 +106,7 @@ def _on_agreed_terms(issued: Kit, folder: RunFolder, old: Path | None, accept: s
     return agreed
 
 
-def _train_alone(plan: Agreement, dataset: Dataset, folder: RunFolder, old: Path | None) -> ClientResult:
+def train_alone(plan: Agreement, dataset: Dataset, folder: RunFolder, old: Path | None) -> ClientResult:
     """After `--from` it goes on from the earlier run's own comparison, so that both arms have trained as long."""
     log.info("Training alone, to compare with the federated model")
     out, name = RunFolder(folder.root / "runs" / "alone"), plan.clients[0].name
