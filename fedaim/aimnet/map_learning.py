@@ -4,7 +4,7 @@ A patient's term depends only on that patient and on the map, and has a length o
 sums add up to that of the pooled data, so the federation learns the map that pooling would.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,6 +32,32 @@ class Examples:
     patients: Tensor  # (N,), numbered from 0
 
 
+@dataclass(frozen=True)
+class MapTeacher:
+    """A site's training data as the map sees it, and the site's copy of the map."""
+
+    concept_map: ConceptMap
+    examples: Sequence[Examples]
+    images: int
+
+    def terms(self) -> Arrays:
+        return summed_terms(self.concept_map, self.examples, self.images)
+
+    @torch.no_grad()
+    def load(self, weights: Arrays) -> None:
+        for name, parameter in self.concept_map.named_parameters():
+            parameter.copy_(torch.tensor(weights[CONCEPT_MAP + name]))
+
+
+def errors_of(concept_map: ConceptMap, images: Tensor, questions: Tensor, words: Tensor) -> tuple[Tensor, Tensor]:
+    """Each sample's input and error. Its gradient is their outer product."""
+    inputs, is_asked = images.new_empty(len(images), len(concept_map.weight)), ~questions[:, 0].isnan()
+    inputs[is_asked] = concept_map.inputs(images[is_asked], questions[is_asked])
+    inputs[~is_asked] = concept_map.inputs(images[~is_asked])
+    wanted = F.normalize(words[:, concept_map.columns], p=1, dim=1)
+    return inputs, wanted - wanted.sum(1, keepdim=True) * concept_map(inputs).exp()
+
+
 @torch.no_grad()
 def summed_terms(concept_map: ConceptMap, examples: Iterable[Examples], images: int) -> Arrays:
     """For each tensor of the map, the sum of the patients' terms, over the number of images."""
@@ -44,11 +70,7 @@ def summed_terms(concept_map: ConceptMap, examples: Iterable[Examples], images: 
         sums[CENTRE] += votes @ F.normalize(vectors, dim=1)
         sums[USES] += votes @ words
         if len(columns):
-            inputs, is_asked = vectors.new_empty(len(vectors), len(concept_map.weight)), ~questions[:, 0].isnan()
-            inputs[is_asked] = concept_map.inputs(vectors[is_asked], questions[is_asked])
-            inputs[~is_asked] = concept_map.inputs(vectors[~is_asked])
-            wanted = F.normalize(words[:, columns], p=1, dim=1)
-            errors = wanted - wanted.sum(1, keepdim=True) * concept_map(inputs).exp()
+            inputs, errors = errors_of(concept_map, vectors, questions, words)
             lengths = errors.new_zeros(len(errors)).index_add_(0, patients, errors.norm(dim=1))
             sums[WEIGHT][:, : len(columns)] += inputs.T @ (errors / lengths.clamp(min=CLIP)[patients, None])
     return {name: (tensor / images).cpu().numpy() for name, tensor in sums.items()}

@@ -11,10 +11,10 @@ class SummedGradients(Algorithm):
     follows_training = False
 
     def prepare(self, model: Any, train: Any) -> None:
-        self._terms = model.map_teacher(train)
+        self._teacher = model.map_teacher(train)
 
     def contribution(self, local: SiteRound) -> Arrays:
-        return self._terms()
+        return self._teacher.terms()
 
     def step(self, weights: Arrays, mean: Arrays, memory: Arrays) -> Arrays:
         return map_step(weights, mean, memory)

@@ -70,6 +70,9 @@ def compare(
     seeds: Annotated[int, typer.Option(min=1, help="How many seeds, counted up from the file's.")] = 3,
     ablation: Annotated[bool, typer.Option("--ablation", help="Add aligning only and integrating only.")] = False,
     quick: Annotated[bool, typer.Option("--quick", help="Train only the alone and federated arms.")] = False,
+    contributions: Annotated[
+        bool, typer.Option("--contributions", help="Also find what each partner adds to each site's score.")
+    ] = False,
     jobs: Annotated[
         int | None, typer.Option(min=1, help="How many runs train at once. Left out, it suits the cores.")
     ] = None,
@@ -80,7 +83,7 @@ def compare(
     from fedaim.eval.comparison import headline
     from fedaim.launch.compare import compare as run_comparison
 
-    comparisons = run_comparison(federation, out, seeds, quick, ablation, jobs)
+    comparisons = run_comparison(federation, out, seeds, quick, ablation, jobs, contributions)
     if len(comparisons) > MANY_SITES:
         summary = json.loads((out / "compare.json").read_bytes())["summary"]
         _print_spreads({f"{metric}, {arm}": one for metric, arms in summary.items() for arm, one in arms.items()})
@@ -94,4 +97,11 @@ def compare(
     print_table(["client", "metric", *arms], rows)
     for comparison in comparisons:
         say(comparison.sentence)
+    if contributions:
+        rows = [
+            (c.name, partner, f"{one.change:+.1f}", "{:+.1f} to {:+.1f}".format(*one.ci95) if one.ci95 else "none")
+            for c in comparisons
+            for partner, one in c.contributions.items()
+        ]
+        print_table(["client", "partner", "adds on validation, through the concept map", "95% interval"], rows)
     _print_reports(out)

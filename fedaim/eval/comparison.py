@@ -1,7 +1,7 @@
 """Whether joining paid off: mean scores over seeds, and a paired bootstrap over test images."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from statistics import fmean
 
 import numpy as np
@@ -38,6 +38,26 @@ def _why_no_verdict(federated: Sequence[ClientResult]) -> str | None:
 
 
 @dataclass(frozen=True)
+class Contribution:
+    """How far a site's validation score would fall without one partner. Below zero, the partner does harm."""
+
+    change: float
+    ci95: Interval | None  # None with too few validation images
+
+    @classmethod
+    def of(cls, with_partner: np.ndarray, without: np.ndarray, groups: Sequence[int]) -> "Contribution":
+        """Both hold each validation image's summed score, and its number of samples."""
+        gains = np.stack([(with_partner[:, 0] - without[:, 0]).round(9), without[:, 1]], axis=1)
+        interval = None if too_few(len(gains), groups) else bootstrap(by_group(gains, groups), RESAMPLES)
+        return cls(float(gains[:, 0].sum() / gains[:, 1].sum()), interval)
+
+    @property
+    def verdict(self) -> str:
+        low, high = self.ci95 or (0, 0)
+        return "gained" if low > 0 else "lost" if high < 0 else "no"
+
+
+@dataclass(frozen=True)
 class Comparison:
     name: str
     metric: str
@@ -48,6 +68,7 @@ class Comparison:
     on_test_sets: dict[str, dict[str, float]] = field(default_factory=dict)  # this client's model, on each client's
     no_verdict_because: str | None = None  # wherever there is no interval
     kept_alone: bool = False  # then the "federated" scores are, with some seed, those of the model trained alone
+    contributions: dict[str, Contribution] = field(default_factory=dict)  # by partner, if they were asked for
 
     @classmethod
     def of(cls, arms: Mapping[str, Sequence[ClientResult]]) -> "Comparison":
@@ -126,6 +147,7 @@ class Comparison:
             "floor": self.floor,
             "assessments": {arm: assessment.model_dump() for arm, assessment in self.assessments.items()},
             "on_test_sets": self.on_test_sets,
+            "contributions": {partner: asdict(one) for partner, one in self.contributions.items()},
         }
 
 

@@ -14,6 +14,7 @@ from fedaim.eval.comparison import Comparison, by_metric
 from fedaim.eval.intervals import too_few
 from fedaim.eval.report import write_comparisons, write_page, write_run_report
 from fedaim.eval.results import ClientResult
+from fedaim.launch.contributions import contributions, teachers_in
 from fedaim.launch.elsewhere import on_test_sets
 from fedaim.launch.embedded import identity, log_notes, train_federated
 from fedaim.launch.pooled import train_pooled
@@ -55,10 +56,18 @@ class Job:
 
 
 def compare(
-    federation: Federation, out: Path, seeds: int, quick: bool = False, ablation: bool = False, jobs: int | None = None
+    federation: Federation,
+    out: Path,
+    seeds: int,
+    quick: bool = False,
+    ablation: bool = False,
+    jobs: int | None = None,
+    with_contributions: bool = False,
 ) -> list[Comparison]:
     folder, defaults = RunFolder(out), defaults_in(federation)
     federation = as_begun(federation, folder)
+    if with_contributions:
+        teachers_in(federation)
     datasets, agreement = load_datasets(federation, histories_in(folder)), federation.agreement()
     for name, dataset in list(datasets.items())[: 1 if federation.partition else None]:  # parts share a test split
         check_comparable(name, dataset)
@@ -84,6 +93,10 @@ def compare(
                 write_run_report(job.folder, job.plan, found, find_overlaps(datasets))
         comparisons = [Comparison.of(by_arm) for by_arm in results.values()]
         _test_elsewhere(comparisons, [job for job in every if job.plan.seed == agreement.seed], datasets)
+        if with_contributions:
+            by_site = contributions(agreement, datasets, [job.folder for job in every if job.arm == "federated"])
+            for comparison in comparisons:
+                comparison.contributions.update(by_site.get(comparison.name, {}))
         federated = [by_arm["federated"][0] for by_arm in results.values()]
         log_notes(federated)
         write_comparisons(folder, comparisons)

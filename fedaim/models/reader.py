@@ -1,7 +1,6 @@
 """A site's way from cached features to aimNet's output: its statistics, the concepts and their vectors."""
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +13,7 @@ from fedaim.aimnet.concepts import (
     public_vectors,
     seeded_vectors,
 )
-from fedaim.aimnet.map_learning import summed_terms
+from fedaim.aimnet.map_learning import MapTeacher
 from fedaim.aimnet.shared import SharedEncoder
 from fedaim.features.batches import Batches
 from fedaim.features.frames import mean_frame, middle_frame
@@ -25,7 +24,6 @@ from fedaim.models.released.advice import Advice, convert
 from fedaim.models.spec import ModelSpec
 from fedaim.models.vocabulary import ConceptIndex, Vocabulary
 from fedaim.settings.model import REGIONS
-from fedaim.storage.checkpoints import Arrays
 
 # A zero-shot concept is noticed this far above its usual score, in deviations, and at this share of the best one.
 CLEAR_EVIDENCE, NEAR_THE_BEST = 1.0, 0.6
@@ -146,10 +144,10 @@ class AimNetReader(nn.Module):
         """Rows of the table of words and concepts."""
         return joined(self.embedding, self.home_embedding).index_select(0, rows)
 
-    def map_teacher(self, train: Batches) -> Callable[[], Arrays] | None:
+    def map_teacher(self, train: Batches) -> MapTeacher | None:
         if (concept_map := self.shared.concept_map) is None:
             return None
-        return partial(summed_terms, concept_map, self.listed.examples(train), len(train))
+        return MapTeacher(concept_map, self.listed.examples(train), len(train))
 
     def standardise(self, features: Tensor) -> Tensor:
         scaled = features[..., : self.spec.shape.feature_width].to(torch.float32, copy=True)  # all but a label

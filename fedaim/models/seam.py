@@ -15,6 +15,7 @@ import torch
 from PIL.Image import Image
 from torch import Tensor, nn
 
+from fedaim.aimnet.map_learning import MapTeacher
 from fedaim.aimnet.shared import InputShape
 from fedaim.data.samples import Dataset, Sample
 from fedaim.errors import FedaimError
@@ -123,8 +124,8 @@ class LocalModel(nn.Module, ABC):
         """Each gets steps of its own after those of `loss`, in every round."""
         return ()
 
-    def map_teacher(self, train: Batches) -> Callable[[], Arrays] | None:
-        """If the model has the concept map: what gives this data's terms for the map as it then is."""
+    def map_teacher(self, train: Batches) -> MapTeacher | None:
+        """If the model has the concept map: this data, ready to teach it."""
         return None
 
     def calibrate(self, train: Batches, validate: Callable[[], float]) -> float | None:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from PIL.Image import Image
 from torch import Tensor, nn
 
+from fedaim.aimnet.map_learning import MapTeacher
 from fedaim.data.samples import Sample
 from fedaim.features.batches import Batches, Groups, of_task
 from fedaim.models.on_aimnet import AimNetModel
@@ -72,7 +73,7 @@ class TwoTasks(LocalModel):
     def statistics(self) -> Mapping[str, Tensor]:
         return self._both(lambda model: model.statistics())
 
-    def map_teacher(self, train: Batches) -> Callable[[], Arrays] | None:
+    def map_teacher(self, train: Batches) -> MapTeacher | None:
         return self.first.map_teacher(train)
 
     def calibrate(self, train: Batches, validate: Callable[[], float]) -> float | None:

@@ -9,6 +9,7 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
 
+from fedaim.aimnet.map_learning import MapTeacher
 from fedaim.data.samples import Sample
 from fedaim.errors import FedaimError
 from fedaim.features.batches import Batches, Groups, of_task
@@ -32,7 +33,7 @@ from fedaim.models.vlm.writer import Writer
 from fedaim.models.vqa.answerer import QUESTIONS_PER_STEP
 from fedaim.settings.base import Task
 from fedaim.settings.member import Tuning
-from fedaim.storage.checkpoints import Arrays, State
+from fedaim.storage.checkpoints import State
 
 CLEARLY_WORSE = 0.95  # of the validation score without the bridge
 _LEFT_OFF = "The bridge is left off"
@@ -148,7 +149,7 @@ class VlmModel(LocalModel):
         own = self.bridge.reader.statistics() if self.bridge else {}
         return {f"bridge.reader.{name}": tensor for name, tensor in own.items()}
 
-    def map_teacher(self, train: Batches) -> Callable[[], Arrays] | None:
+    def map_teacher(self, train: Batches) -> MapTeacher | None:
         return self.bridge.reader.map_teacher(train) if self.bridge else None
 
     def calibrate(self, train: Batches, validate: Callable[[], float]) -> float | None:
