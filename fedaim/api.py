@@ -73,8 +73,11 @@ def _federation_in(file: object, overrides: Mapping[str, Any] | None) -> Federat
     raise FedaimError(f"The settings must be the path of a file or a dictionary, not a {type(file).__name__}.")
 
 
-def load_model(folder: str | PathLike[str], *, decoder: str | None = None) -> "Model":
-    """Open a run's clients/NAME folder. A decoder of your own is imported only if `decoder` names it."""
+def load_model(folder: str | PathLike[str], *, decoder: str | None = None, accuracy: float | None = None) -> "Model":
+    """Open a run's clients/NAME folder. A decoder of your own is imported only if `decoder` names it.
+
+    With `accuracy`, in percent, a result is `unsure` unless the model was that accurate on validation when as sure.
+    """
     from fedaim.inference.model import Model
 
-    return Model(folder, decoder)
+    return Model(folder, decoder, accuracy)

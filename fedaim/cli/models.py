@@ -3,10 +3,11 @@
 import io
 import os
 from collections.abc import Callable
+from dataclasses import asdict
 from importlib.util import find_spec
 from itertools import count, product
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from PIL.Image import Image
@@ -20,12 +21,24 @@ from fedaim.settings.data import DataSettings
 from fedaim.settings.file import check_settings
 from fedaim.storage.files import write_atomically
 
+if TYPE_CHECKING:
+    from fedaim.inference.model import Model
+    from fedaim.inference.result import Result
+
+NOT_CALIBRATED = "This model is not calibrated: an earlier release trained it, or its validation split is too small."
 ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="A run's clients/NAME folder.")]
 Decoder = Annotated[
     str | None,
     typer.Option(metavar="MODULE:CLASS", help="Allow importing this class, if the model has its own decoder."),
 ]
 Look = Annotated[Path | None, typer.Option(metavar="DIR", help="Save pictures of where the model looked.")]
+Accuracy = Annotated[
+    float | None, typer.Option(metavar="PERCENT", help='Say "I cannot say" unless sure enough to be this accurate.')
+]
+Similar = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Show the most similar training cases, from this federation's or site's file."),
+]
 
 
 def caption(
@@ -35,6 +48,8 @@ def caption(
         typer.Argument(metavar="IMAGE...", help="Images, volumes, videos or folders. a.png,b.png is one sample."),
     ],
     look: Look = None,
+    accuracy: Accuracy = None,
+    similar: Similar = None,
     decoder: Decoder = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -45,11 +60,11 @@ def caption(
     is_one = len(images) == 1 and list(files) == images
     from fedaim.inference.model import captions
 
-    rows = []
-    for file, output in zip(files, captions(load_model(model, decoder=decoder), [*files.values()]), strict=True):
-        rows.append({"image": str(file), **output.as_json(), **_save_look(look, file, output.look)})
+    loaded, rows = load_model(model, decoder=decoder, accuracy=accuracy), []
+    for file, result in zip(files, captions(loaded, [*files.values()]), strict=True):
+        rows.append(_row(loaded, file, result, look, similar))
         if not as_json:
-            say(output.text if is_one else f"{file}: {output.text}")
+            _show("" if is_one else f"{file}: ", result.text, rows[-1], len(rows) == 1)
     if as_json:
         print_json(rows)
 
@@ -62,6 +77,8 @@ def ask(
     questions: Annotated[list[str], typer.Argument(metavar="QUESTION...", help="Each in quotes.")],
     top: Annotated[int, typer.Option(min=1, metavar="N", help="How many of the likeliest answers to give.")] = 3,
     look: Look = None,
+    accuracy: Accuracy = None,
+    similar: Similar = None,
     decoder: Decoder = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -75,14 +92,35 @@ def ask(
         raise FedaimError(f'The question came as separate words. Put it in quotes: "{" ".join(questions)}"')
     from fedaim.inference.model import answers
 
-    outputs, rows = answers(load_model(model, decoder=decoder), [*files.values()], questions, top), []
-    for (file, question), output in zip(product(files, questions), outputs, strict=True):
-        rows.append({"image": str(file), **output.as_json(), **_save_look(look, file, output.look)})
+    loaded, rows = load_model(model, decoder=decoder, accuracy=accuracy), []
+    results = answers(loaded, [*files.values()], questions, top)
+    for (file, question), result in zip(product(files, questions), results, strict=True):
+        rows.append(_row(loaded, file, result, look, similar))
         if not as_json:
-            listed = ", ".join(f"{answer} ({chance:.0%})" for answer, chance in output.likeliest.items())
-            say(listed if is_one else f"{file}: {question} {listed}")
+            listed = ", ".join(f"{answer} ({chance:.0%})" for answer, chance in result.likeliest.items())
+            _show("" if is_one else f"{file}: {question} ", listed, rows[-1], len(rows) == 1)
     if as_json:
         print_json(rows[0] if is_one else rows)
+
+
+def _row(model: "Model", file: Path, result: "Result", look: Path | None, data: Path | None) -> dict[str, Any]:
+    similar = {"similar": [asdict(case) for case in model.similar(result, data)]} if data else {}
+    return {"image": str(file), **result.as_json(), **similar, **_save_look(look, file, result.look)}
+
+
+def _show(subject: str, text: str, row: dict[str, Any], is_first: bool) -> None:
+    """One line on standard output. The evidence goes to standard error."""
+    from fedaim.inference.result import worded
+
+    if is_first and not row["calibrated"]:
+        tell(NOT_CALIBRATED, "dim")
+    say(subject + worded(text, row["unsure"]))
+    if "caption" in row and row["calibrated"]:
+        tell(f"  Confidence: {row['confidence']:.0%} of its words are expected to be right", "dim")
+    if row["concepts"]:
+        tell(f"  Concepts: {', '.join(row['concepts'])}", "dim")
+    for case in row.get("similar", ()):
+        tell(f"  Like {case['image']} ({case['likeness']:.2f}): {' | '.join(case['texts'])}", "dim")
 
 
 def _save_look(folder: Path | None, image: Path, draw: Callable[[], Image]) -> dict[str, str]:
@@ -105,6 +143,7 @@ def serve(
     ] = "127.0.0.1",
     max_mb: Annotated[int, typer.Option(min=1, max=500, metavar="N", help="The size of one request.")] = 32,
     queue: Annotated[int, typer.Option(min=1, metavar="N", help="Requests in hand. More are turned away.")] = 32,
+    accuracy: Accuracy = None,
     decoder: Decoder = None,
 ) -> None:
     """Serve a model over HTTP: OpenAI's chat completions, routes for uploads, and a page."""
@@ -119,12 +158,12 @@ def serve(
         from fedaim.inference.model import warm_up
         from fedaim.serving.app import make_app
 
-        loaded = load_model(model, decoder=decoder)
+        loaded = load_model(model, decoder=decoder, accuracy=accuracy)
         warm_up(loaded)
         if not is_loopback(host):
             tell("Warning: images and the token travel unencrypted. Put a proxy with TLS in front.", "yellow")
         if not loaded.calibrated:
-            tell(f"Warning: {model} is not calibrated, and its replies say so.", "yellow")
+            tell(NOT_CALIBRATED, "yellow")
         server = web_server(make_app(loaded, model.resolve().name, Limits(max_mb, queue), token))
         say(f"Serving at {address_of(listener)}/ until Ctrl-C.")
         server.run([listener])

@@ -10,7 +10,7 @@ import typer
 from rich.filesize import decimal
 
 from fedaim.cli.console import print_json, print_table, say, tell
-from fedaim.cli.models import Decoder, ModelFolder
+from fedaim.cli.models import Accuracy, Decoder, ModelFolder
 from fedaim.cli.options import JsonFlag, Out
 from fedaim.errors import FedaimError
 from fedaim.storage.files import write_atomically
@@ -133,12 +133,17 @@ def export(
         str | None, typer.Option("--license", metavar="ID", help="The trained weights' licence, such as cc-by-4.0.")
     ] = None,
     decoder: Decoder = None,
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="For a model of 0.2 or earlier: its federation's or site's file."),
+    ] = None,
+    accuracy: Accuracy = None,
 ) -> None:
     """Write a folder that works offline: the model, its frozen models and a model card."""
     from fedaim.inference.export import CARD
     from fedaim.inference.export import export as export_model
 
-    for need in export_model(model, out, decoder, licence):
+    for need in export_model(model, out, decoder, licence, data, accuracy):
         tell(f"Warning: {need}", "yellow")
     say(f"Model: {out}")
     say(f"Before you pass it on, read which training text it holds: {out / CARD}")

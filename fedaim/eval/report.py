@@ -43,7 +43,7 @@ def write_run_report(
     comparisons: Sequence[Comparison] = (),
 ) -> None:
     kept = {"task", "decoder", "test", "images", "best_round", "rounds", "epsilon", "ancestors", "kept_alone"}
-    kept |= {"earlier_runs", "forgotten_ancestors", "map_weight"}
+    kept |= {"earlier_runs", "forgotten_ancestors", "map_weight", "reliability"}
     clients = {
         result.name: {
             **result.model_dump(include=kept),

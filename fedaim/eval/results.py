@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from fedaim.eval.intervals import Interval, interval_of
 from fedaim.eval.pages import counted
+from fedaim.eval.reliability import Reliability
 from fedaim.eval.scores import MAIN_METRIC
 from fedaim.settings.base import Task
 from fedaim.storage.formats import RESULT
@@ -85,6 +86,7 @@ class ClientResult(BaseModel):
     by_image: list[tuple[float, int]] = []  # each test image's summed main metric, and its number of samples
     groups: list[int] = []  # each test image's group, such as a patient, by number; empty if the file has none
     assessment: Assessment = Assessment()
+    reliability: Reliability | None = None
 
     @property
     def metric(self) -> str:

@@ -41,6 +41,12 @@ class Batches:
     def samples(self) -> list[Sample]:
         return [sample for group in self.groups for sample in group]
 
+    @property
+    def owners(self) -> list[str]:
+        """For each image, its group, or else its content."""
+        named = (next((sample.group for sample in group if sample.group), None) for group in self.groups)
+        return [f"group {name}" if name else digest for name, digest in zip(named, self.digests, strict=True)]
+
     def spread(self, count: int) -> "Batches":
         """`count` images, evenly spaced over the split, or all if it has no more."""
         count = min(count, len(self))

@@ -20,23 +20,31 @@ from fedaim.errors import FedaimError
 from fedaim.features.backbones import open_backbone
 from fedaim.features.joined import open_cache
 from fedaim.features.model_folders import FROZEN, models_from
+from fedaim.inference.cases import Case, Cases
 from fedaim.inference.result import Result
-from fedaim.machine.devices import autocast, pick_device
+from fedaim.inference.site_data import site_dataset
+from fedaim.inference.threshold import thresholds_for
+from fedaim.machine.devices import pick_device
 from fedaim.machine.terminal import in_batches, log
 from fedaim.models.folder import own_files, read_model, read_view
 from fedaim.settings.base import Task
+from fedaim.training.calibration import Calibration, Said
 
 
 class Model:
     """One client's trained model. Get one from `fedaim.load_model`."""
 
-    def __init__(self, folder: str | PathLike[str], decoder: str | None = None) -> None:
+    def __init__(self, folder: str | PathLike[str], decoder: str | None = None, accuracy: float | None = None) -> None:
         self._folder, self._device = own_files(Path(folder)), pick_device()
         with models_from(self._folder / FROZEN):
             model, features, trained_on = read_model(self._folder, decoder)
             self._model, self._backbone = model.to(self._device), open_backbone(features)
         self._cache = open_cache(self._backbone, model.own_extractor())
         self._view = read_view(self._folder)
+        self._calibration = Calibration.load(self._folder)
+        accuracy = self._calibration.accuracy if accuracy is None else accuracy
+        self._thresholds = thresholds_for(self._calibration, self.tasks, accuracy, self._folder)
+        self._cases: dict[Path, Cases] = {}
         if self._backbone.key != trained_on:
             log.warning("%s: was trained on the backbone %s, not %s.", folder, trained_on, self._backbone.key)
 
@@ -52,7 +60,7 @@ class Model:
     @property
     def calibrated(self) -> bool:
         """Whether its probabilities were fitted to how often it is right."""
-        return False
+        return self.task in self._calibration.confidence
 
     def caption(self, image: Picture) -> str:
         """Describe an image, given as a path, bytes, an open file, a NumPy array or a Pillow image.
@@ -67,14 +75,40 @@ class Model:
 
     def ask(self, image: Picture, question: str) -> str:
         """Answer a question about an image."""
-        return next(answers(self, [image], [question])).text
+        return next(iter(self.ask_all([image], [question], 1)[0][0]))
 
     def ask_all(
         self, images: Sequence[Picture], questions: Sequence[str], top: int = 5
     ) -> list[list[dict[str, float]]]:
         """Ask every question of every image: result[image][question] maps the likeliest answers to probabilities."""
-        found = [output.likeliest for output in answers(self, images, questions, top)]
+        found = [result.likeliest for result in answers(self, images, questions, top)]
+        for doubt in (doubt for question in questions for doubt in self._model.doubts(question)):
+            log.warning("%s", doubt)
         return [found[i * len(questions) : (i + 1) * len(questions)] for i in range(len(images))]
+
+    def describe(self, image: Picture) -> Result:
+        """As `caption`, with the confidence, any reason to be unsure and the evidence."""
+        return self.describe_all([image])[0]
+
+    def describe_all(self, images: Sequence[Picture]) -> list[Result]:
+        return list(captions(self, images))
+
+    def answer(self, image: Picture, question: str, top: int = 3) -> Result:
+        """As `ask`, with the confidence, any reason to be unsure and the evidence."""
+        return self.answer_all([image], [question], top)[0][0]
+
+    def answer_all(self, images: Sequence[Picture], questions: Sequence[str], top: int = 3) -> list[list[Result]]:
+        """result[image][question]"""
+        found = list(answers(self, images, questions, top))
+        return [found[i * len(questions) : (i + 1) * len(questions)] for i in range(len(images))]
+
+    def similar(self, result: Result, data: str | PathLike[str], count: int = 3) -> list[Case]:
+        """The training cases that look most like a result's image. `data` is the federation's file, or the site's."""
+        if count < 1:
+            raise FedaimError("Ask for one similar case or more.")
+        if (file := Path(data).resolve()) not in self._cases:
+            self._cases[file] = Cases(self._model, site_dataset(self._folder, self.task, file), self._cache)
+        return self._cases[file].like(result._features, count)
 
     def look(self, image: Picture, question: str | None = None) -> Image:
         """The image, darkened wherever it gave no support to the model's caption, or its answer to `question`."""
@@ -90,16 +124,27 @@ def check_questions(questions: Sequence[str]) -> None:
 
 def results(model: Model, sources: Sequence[Source], questions: Sequence[Sequence[str]], top: int) -> list[Result]:
     """One batch: for each source in turn, one result for each of its questions. An empty one asks for a caption."""
-    network, found = model._model, []
     features = torch.from_numpy(model._cache.extract(sources)).to(model._device)
-    for source, row, texts in zip(sources, features, questions, strict=True):
-        for question in texts:
-            with torch.no_grad(), autocast(model._device):
-                likeliest = network.rank_answers(row[None], [question], top)[0] if question else {}
-                text = next(iter(likeliest or network.predict(row[None], [[Sample(0, "", ())]])))
-            look = partial(_look, model, source, row, Sample(0, "", (text,), question))
-            found.append(Result(question, text, likeliest.get(text), False, None, likeliest, look, list))
-    return found
+    groups = [[Sample(0, "", (), question) for question in texts] for texts in questions]
+    asked = [(one, row, text) for one, row, texts in zip(sources, features, questions, strict=True) for text in texts]
+    every = model._calibration.of_batch(model._model, features, groups, top)
+    return [_result(model, *about, said) for about, said in zip(asked, every, strict=True)]
+
+
+def _result(model: Model, source: Source, features: Tensor, question: str, said: Said) -> Result:
+    threshold = model._thresholds.get("vqa" if question else "captioning")
+    sample = Sample(0, "", (said.text,), question)
+    return Result(
+        question=question,
+        text=said.text,
+        confidence=said.confidence if question or said.calibrated else None,
+        calibrated=said.calibrated,
+        unsure=said.unlike or (threshold.reason if threshold and said.confidence < threshold.confidence else None),
+        likeliest=said.likeliest if question else {},
+        look=partial(_look, model, source, features, sample),
+        _features=features,
+        _find_concepts=partial(torch.no_grad()(model._model.concepts_behind), features, sample),
+    )
 
 
 def warm_up(model: Model) -> None:
@@ -144,6 +189,4 @@ def answers(
     if isinstance(questions, str) or not questions or top < 1:
         raise FedaimError("Give a list of one or more questions, and ask for one answer or more.")
     check_questions(questions)
-    for doubt in (doubt for question in questions for doubt in model._model.doubts(question)):
-        log.warning("%s", doubt)
     return _each(model, images, questions, top)

@@ -20,15 +20,23 @@ from fedaim.eval.scores import MAIN_METRIC
 from fedaim.features.regions import IMPORTED
 from fedaim.settings.catalog import is_own_decoder
 from fedaim.storage.run_folder import RunFolder
+from fedaim.training.calibration import Calibration
+from fedaim.training.handover import Tested
 
 PIPELINES = {"captioning": "image-to-text", "vqa": "visual-question-answering"}
 # The lists of model.json that can hold a site's own text.
 TEXT_LISTS = {
     "question_words": "single words of the training questions, in alphabetical order",
     "answers": "whole answers, as the site spells them",
+    "phrases": "whole captions",
     "words": "single words that it can read or write",
     "concepts": "entries of the concept list that the sites agreed on",
 }
+UNPRUNED = (
+    "This model may hold answers and words that only one patient or image had. Its folder does not say which they "
+    "are, as those of fedaim 0.2 and earlier do not. To leave them out, export it from its run folder with --data "
+    "and the file that names its training data."
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,12 @@ class Frozen:
     licence: str | None
 
 
+@dataclass(frozen=True)
+class Pruning:
+    whole: Mapping[str, Any]  # model.json before it
+    tested: Tested | None  # None if it took nothing out
+
+
 def model_card(
     source: Path,
     exported: Path,
@@ -45,13 +59,18 @@ def model_card(
     copies: Mapping[str, str],
     licence: str | None,
     plain: Mapping[str, Any] | None,
+    pruning: Pruning | None,
+    calibration: Calibration,
 ) -> tuple[str, list[str]]:
-    """The card, and what the model needs besides its folder. `copies` gives each frozen model's place in that."""
+    """The card, and the warnings on it. `copies` gives each frozen model's place in that."""
     if licence is not None and not re.fullmatch(r"[a-z0-9][a-z0-9.+-]{0,63}", licence):
         raise FedaimError(f"--license: {licence!r:.70} is not a licence's identifier. Write one like cc-by-4.0.")
     run = RunFolder(source.parent.parent)
     path = run.result(source.name)
     result = ClientResult.load(path) if source == run.model(source.name) and path.exists() else None
+    unpruned_score = None
+    if result and pruning and pruning.tested:
+        unpruned_score, result = result.test.get(result.metric), result.model_copy(update=dict(pruning.tested))
     described = (run.description() or {}) if result else {}
     settings, is_pooled = described.get("settings"), described.get("kind") == "pooled"
     has_partners = bool(settings and len(settings["clients"]) > 1) and not is_pooled
@@ -76,7 +95,9 @@ def model_card(
             "Under plain transformers the model lacks aimNet's bridge. Its validation {} is {:.1f} with the bridge "
             "and {:.1f} without it. fedaim loads it whole.".format(MAIN_METRIC[stored["task"]], *plain["validated"])
         )
-    lists = {key: len(stored.get(key) or ()) + len((stored.get("also") or {}).get(key, ())) for key in TEXT_LISTS}
+    if pruning is None:
+        needs.append(UNPRUNED)
+    lists, before = _entries(stored), _entries(pruning.whole if pruning else stored)
     card = render(
         "model_card.md",
         header=header.to_yaml(),
@@ -93,10 +114,20 @@ def model_card(
         licence=licence,
         needs=needs,
         plain=plain,
-        texts={key: (lists[key], meaning) for key, meaning in TEXT_LISTS.items() if lists[key]},
+        texts={key: (lists[key], before[key] - lists[key], what) for key, what in TEXT_LISTS.items() if before[key]},
+        is_pruned=pruning is not None,
+        unpruned_score=unpruned_score,
+        calibration=calibration,
         explain=explain,
     )
     return card, needs
+
+
+def _entries(stored: Mapping[str, Any]) -> dict[str, int]:
+    """Of each list, in a second task's model and a bridge too. Those repeat the concepts, and a bridge the answers."""
+    also, bridge = (stored.get(key) or {} for key in ("also", "bridge"))
+    own = {key: len(stored.get(key) or bridge.get(key, ())) for key in TEXT_LISTS}
+    return {key: count + len(also.get(key, ())) * (key != "concepts") for key, count in own.items()}
 
 
 def _warnings(run: RunFolder, result: ClientResult) -> list[str]:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from PIL.Image import Image
+from torch import Tensor
 
 
 @dataclass
@@ -17,6 +18,7 @@ class Result:
     unsure: str | None  # why the model cannot say
     likeliest: dict[str, float]  # answers and their probabilities
     look: Callable[[], Image] = field(repr=False, compare=False)
+    _features: Tensor = field(repr=False, compare=False)
     _find_concepts: Callable[[], list[str]] = field(repr=False, compare=False)
 
     @cached_property

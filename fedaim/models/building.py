@@ -78,13 +78,13 @@ def paper_spec(member: Member, samples: Sequence[Sample], bare: ModelSpec) -> Mo
 
 def _put_public_words_first(spec: ModelSpec) -> None:
     """The weights of the public ones have the same shape at every site. Those of the rest stay at home."""
-    words = _public_words(spec.concepts)
-    answers = list(dict.fromkeys(["yes", "no", *map(str, range(21)), *spec.concepts])) if spec.answers else []
+    words = public_words(spec.concepts)
+    answers = public_answers(spec.concepts) if spec.answers else []
     own_words, own_answers = [], []
     if spec.settings.whole_texts:
-        public_words, public_answers = set(words), {answer.casefold() for answer in answers}
-        own_words = [word for word in spec.words if word.lower() not in public_words]
-        own_answers = [answer for answer in spec.answers if answer.casefold() not in public_answers]
+        known_words, known_answers = set(words), {answer.casefold() for answer in answers}
+        own_words = [word for word in spec.words if word.lower() not in known_words]
+        own_answers = [answer for answer in spec.answers if answer.casefold() not in known_answers]
     spec.words, spec.home_words = words + own_words, len(own_words)
     spec.answers, spec.home_answers = answers + own_answers, len(own_answers)
 
@@ -112,6 +112,10 @@ def _object_names(member: Member, labels: list[str] | None, samples: Sequence[Sa
     return sorted(names)
 
 
-def _public_words(concepts: Sequence[str]) -> list[str]:
+def public_answers(concepts: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(["yes", "no", *map(str, range(21)), *concepts]))
+
+
+def public_words(concepts: Sequence[str]) -> list[str]:
     plurals = map(plural, concepts)
     return list(dict.fromkeys([*common_words(), *concepts, *(p for p in plurals if not p.endswith("ings"))]))

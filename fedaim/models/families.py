@@ -61,6 +61,13 @@ def try_loading(plan: Plan, members: Sequence[Member]) -> list[str]:
     return [model.key for model in models]
 
 
+def forget_questions() -> None:
+    """Text encoders remember what they have read, which a server must not do for ever."""
+    from fedaim.models.text.encoder import forget_texts
+
+    forget_texts()
+
+
 def new_model(plan: Plan, member: Member, train: Batches, facts: FeatureFacts) -> LocalModel:
     return family_of(member.entry).build(plan, member, train, facts)
 

@@ -36,20 +36,26 @@ def save_model(
     backbone_key: str,
     view: View = DEFAULT_VIEW,
 ) -> None:
-    weights = save(model.weights())
-    write_atomically(folder / WEIGHTS, weights)
+    sha256 = write_weights(folder, model)
     MODEL.write(
         folder / DESCRIPTION,
         {
             "features": features.model_dump(mode="json", exclude=_ONLY_FOR_TRAINING),
             "backbone_key": backbone_key,
             "view": view.model_dump(mode="json"),
-            "weights_sha256": hashlib.sha256(weights).hexdigest(),
+            "weights_sha256": sha256,
             "task": member.task,
             "decoder": member.decoder,
             **model.description(),
         },
     )
+
+
+def write_weights(folder: Path, model: LocalModel) -> str:
+    """Returns their SHA-256."""
+    weights = save(model.weights())
+    write_atomically(folder / WEIGHTS, weights)
+    return hashlib.sha256(weights).hexdigest()
 
 
 def own_files(folder: Path) -> Path:
@@ -79,6 +85,11 @@ def read_model(folder: Path, decoder: str | None = None) -> tuple[LocalModel, Fe
         raise FedaimError(
             f"{folder}: model.json is damaged or belongs to other weights. Copy the whole folder again."
         ) from None
+
+
+def weights_id(folder: Path) -> str | None:
+    """Files beside the model name it by this. Release 0.1 stored none."""
+    return MODEL.read(folder / DESCRIPTION)["weights_sha256"]
 
 
 def read_view(folder: Path) -> View:

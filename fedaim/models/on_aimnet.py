@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from PIL.Image import Image
 from torch import Tensor, nn
 
@@ -12,10 +13,12 @@ from fedaim.data.samples import Sample
 from fedaim.features.batches import Batches, Groups
 from fedaim.models.attention_picture import spotlight
 from fedaim.models.encoded import Encoded
+from fedaim.models.evidence import concepts_behind
 from fedaim.models.listed_words import MAP_WEIGHTS
 from fedaim.models.reader import AimNetReader
 from fedaim.models.seam import Explanation, LocalModel
 from fedaim.models.spec import ModelSpec
+from fedaim.models.text.spelling import spelling_vectors
 
 
 class AimNetModel(AimNetReader, LocalModel):
@@ -55,6 +58,23 @@ class AimNetModel(AimNetReader, LocalModel):
 
     def explain(self, features: Tensor, predictions: Sequence[str]) -> list[Explanation]:
         return [Explanation(concepts) for concepts in self.noticed(features)]
+
+    def row_names(self) -> dict[str, Sequence[str]]:
+        return super().row_names() | self.spec.rows_of_texts
+
+    def image_vectors(self, features: Tensor) -> Tensor:
+        return self.listed.images(features)
+
+    def question_vectors(self, questions: Sequence[str]) -> Tensor:
+        return spelling_vectors(questions)
+
+    def concepts_behind(self, features: Tensor, said: Sample) -> list[str]:
+        return concepts_behind(self, features, said)
+
+    def surprises(self, encoded: Encoded, said: Sample) -> list[float]:
+        """For each image, the loss of saying this of it."""
+        rows = torch.arange(len(encoded.memory), device=encoded.memory.device).split(1)
+        return [float(self.decoder_loss(encoded.of(row), [[said]])) for row in rows]
 
     def look(self, picture: Image, features: Tensor, said: Sample) -> Image:
         return spotlight(picture, features, self.spec, lambda seen: self.decoder_loss(self.encode(seen), [[said]]))

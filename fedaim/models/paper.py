@@ -16,6 +16,7 @@ from fedaim.models.building import bare_spec, paper_spec, start_from_site
 from fedaim.models.captioning.captioner import Captioner
 from fedaim.models.captioning.language_model import size_of
 from fedaim.models.captioning.self_critical import self_critical_stage
+from fedaim.models.common_texts import Cohorts, common_spec
 from fedaim.models.decoders import decoder_class, model_for
 from fedaim.models.families import family_of
 from fedaim.models.fit import notes_on
@@ -93,6 +94,12 @@ class PaperFamily(Family):
         settings = with_earlier_values(ModelSettings, description["settings"], source)
         spec = ModelSpec.model_validate({**description, "settings": settings})
         return self.assemble(spec, SharedEncoder(spec.settings, spec.shape))
+
+    def common_description(self, description: Mapping[str, Any], cohorts: Cohorts) -> dict[str, Any] | None:
+        spec, also = common_spec(ModelSpec.model_validate(description), cohorts), description.get("also")
+        if spec is None or (also and not (also := self.common_description(also, cohorts))):
+            return None
+        return spec.model_dump(mode="json") | ({"also": also} if also else {})
 
     def last_stage(self, plan: Plan, model: LocalModel, train: Batches) -> Stage | None:
         rounds = plan.training.self_critical_rounds

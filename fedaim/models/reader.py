@@ -112,8 +112,11 @@ class AimNetReader(nn.Module):
         none = [len(self.spec.concepts)]
         return torch.tensor([(self.concept_index.find_all(text) or none)[-1] for text in texts])
 
-    def encode(self, features: Tensor, every_region: bool = False) -> Encoded:
-        """features: (B, 1 + cells, F) as cached, or with an axis of frames after the first."""
+    def encode(self, features: Tensor, every_region: bool = False, hidden: Tensor | None = None) -> Encoded:
+        """features: (B, 1 + cells, F) as cached, or with an axis of frames after the first.
+
+        hidden: (B,), for each image a concept that is to score no more than usual.
+        """
         regions = None if self.spec.labels is None else middle_frame(features)[:, 1:, BOX.start :].float()
         rows = len(self.row_concepts) if self.decodes_concepts else len(self.vocabulary)
         vectors = self.vectors_of(torch.arange(rows, device=features.device))
@@ -133,6 +136,7 @@ class AimNetReader(nn.Module):
         if self.shared.detector is None:
             return Encoded(self.shared.aimnet(seen, None, kept), vectors, regions, images, whole=scaled[:, 0])
         scores, evidence = self.detect(features, scaled)
+        evidence = evidence if hidden is None else evidence.scatter(1, hidden[:, None], 0)
         # Some words score high on any image, and some are simply common: take off half of the usual score.
         ranking = (evidence[:, :-1] + self.usual_scores / 2).argsort(dim=1, descending=True, stable=True)
         top = ranking[:, torch.arange(REGIONS, device=ranking.device) % ranking.shape[1]]  # a short list repeats

@@ -133,7 +133,7 @@ class LocalModel(nn.Module, ABC):
         return None
 
     def row_names(self) -> Mapping[str, Sequence[str]]:
-        """For each parameter with a row for each word or answer: what the rows stand for."""
+        """For each parameter or buffer with a row for each word or answer: what the rows stand for."""
         return {}
 
     def statistics(self) -> Mapping[str, Tensor]:
@@ -170,10 +170,24 @@ class LocalModel(nn.Module, ABC):
         """For one prediction about each image."""
         return [Explanation() for _ in predictions]
 
-    def rank_answers(self, features: Tensor, questions: Sequence[str], top: int) -> list[dict[str, float]]:
-        """For each image in turn and each question, the likeliest answers and their probabilities."""
-        asked = [Sample(0, "", (), question) for question in questions]
-        return [{answer: 1.0} for answer in self.predict(features, [asked] * len(features))]
+    def rank(self, features: Tensor, groups: Groups, top: int) -> list[dict[str, float]]:
+        """For each sample, its likeliest answers or its one caption, with the model's own probabilities, in order.
+
+        With a `top` of 1 the text is the one that `predict` gives.
+        """
+        return [{text: 1.0} for text in self.predict(features, groups)]
+
+    def image_vectors(self, features: Tensor) -> Tensor | None:
+        """(B, any width), near each other for images that are alike."""
+        return None
+
+    def question_vectors(self, questions: Sequence[str]) -> Tensor | None:
+        """Likewise."""
+        return None
+
+    def concepts_behind(self, features: Tensor, said: Sample) -> list[str]:
+        """Those that the model found in one image and that bore on `said`, the weightiest first."""
+        return []
 
     def doubts(self, question: str) -> list[str]:
         """Why an answer to this question would mean little."""
@@ -248,6 +262,15 @@ class Family(ABC):
     @abstractmethod
     def rebuild(self, description: Mapping[str, Any], source: str) -> LocalModel:
         """`source` names the file, for errors."""
+
+    def common_description(
+        self, description: Mapping[str, Any], cohorts: Sequence[Sequence[Sample]]
+    ) -> dict[str, Any] | None:
+        """For an export: without any text that only one group's samples have. None if nothing could then be said.
+
+        `LocalModel.row_names` says which weights go with those texts.
+        """
+        return dict(description)
 
     def last_stage(self, plan: Plan, model: LocalModel, train: Batches) -> Stage | None:
         return None

@@ -39,3 +39,9 @@ class ModelSpec(BaseModel):
     phrases: list[str] = []  # whole captions that a captioner may pick
     second_opinion: str | None = None  # the text encoder of that part, which only models of release 0.2 have
     on_pixels: bool = Field(default=False, exclude=True)  # only training asks, so it is not stored
+
+    @property
+    def rows_of_texts(self) -> dict[str, list[str]]:
+        """The buffers with a row for each answer or phrase, whichever of them a model has."""
+        of_answers = dict.fromkeys(("answer_vectors", "advice.opinion.answer_vectors"), self.answers)
+        return of_answers | dict.fromkeys(("phrasebook.by_image", "phrasebook.by_words"), self.phrases)

@@ -49,11 +49,17 @@ class TwoTasks(LocalModel):
         return first + second
 
     def predict(self, features: Tensor, groups: Groups, quick: bool = False) -> list[str]:
-        texts = {}
+        return self._by_task(features, groups, lambda model, *batch: model.predict(*batch, quick))
+
+    def rank(self, features: Tensor, groups: Groups, top: int) -> list[dict[str, float]]:
+        return self._by_task(features, groups, lambda model, *batch: model.rank(*batch, top))
+
+    def _by_task(self, features: Tensor, groups: Groups, run: Callable[..., list[T]]) -> list[T]:
+        found = {}
         for model in (self.first, self.second):
             places, own = of_task(groups, model.tasks[0])
-            texts[model] = iter(model.predict(features[places], own, quick) if own else [])
-        return [next(texts[self._model_for(sample.question)]) for group in groups for sample in group]
+            found[model] = iter(run(model, features[places], own) if own else [])
+        return [next(found[self._model_for(sample.question)]) for group in groups for sample in group]
 
     def description(self) -> dict[str, Any]:
         return {**self.first.description(), "also": self.second.description()}
@@ -90,8 +96,14 @@ class TwoTasks(LocalModel):
     def explain(self, features: Tensor, predictions: Sequence[str]) -> list[Explanation]:
         return self.first.explain(features, predictions)
 
-    def rank_answers(self, features: Tensor, questions: Sequence[str], top: int) -> list[dict[str, float]]:
-        return self._model_for(questions).rank_answers(features, questions, top)
+    def image_vectors(self, features: Tensor) -> Tensor:
+        return self.first.image_vectors(features)
+
+    def question_vectors(self, questions: Sequence[str]) -> Tensor:
+        return self._model_for(questions).question_vectors(questions)
+
+    def concepts_behind(self, features: Tensor, said: Sample) -> list[str]:
+        return self._model_for(said.question).concepts_behind(features, said)
 
     def doubts(self, question: str) -> list[str]:
         return self._model_for(question).doubts(question)

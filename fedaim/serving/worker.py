@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
 from fedaim.data.containers.stored import Stored
@@ -15,8 +16,10 @@ from fedaim.data.images.pictures import as_source
 from fedaim.errors import FedaimError
 from fedaim.inference.model import Model, results
 from fedaim.inference.result import Result
+from fedaim.models.families import forget_questions
 
 LOOK_SIDE = 768  # pixels
+REMEMBERED_BATCHES = 100  # for so long, a question that comes again is not encoded again
 Row = dict[str, Any]
 
 
@@ -33,6 +36,7 @@ class Worker:
     def __init__(self, model: Model) -> None:
         self.model = model
         self._waiting: deque[Job] = deque()
+        self._batches = count(1)
         self._thread = ThreadPoolExecutor(1, "fedaim-model")
 
     async def do(self, job: Job) -> Row:
@@ -51,6 +55,8 @@ class Worker:
                 jobs.append(job)
         if jobs:
             self._finish(jobs)
+            if next(self._batches) % REMEMBERED_BATCHES == 0:
+                forget_questions()
 
     def _finish(self, jobs: Sequence[Job]) -> None:
         try:

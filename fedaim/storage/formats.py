@@ -75,6 +75,8 @@ class Format:
 RUN = Format((upgrades.note_which_settings_were_defaults,))  # run.json
 CHECKPOINT = Format((upgrades.file_values_by_piece,))  # state/*.safetensors, the server's checkpoint and the origin
 MODEL = Format((upgrades.admit_no_checksum,))  # model.json
+CALIBRATION = Format()  # calibration.json, beside it
+HANDOVER = Format()  # export.json, likewise
 RESULT = Format((upgrades.warn_of_patients_in_two_splits,))  # state/NAME.json
 ELSEWHERE = Format()  # state/NAME+elsewhere.json
 ASSESSMENT = Format()  # assessment.json, from `fedaim evaluate`

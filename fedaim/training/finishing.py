@@ -17,7 +17,9 @@ from fedaim.models.seam import LocalModel
 from fedaim.settings.base import OTHER_TASK, SPLITS
 from fedaim.storage.run_folder import RunFolder
 from fedaim.storage.site_record import Sent, forgotten_runs
+from fedaim.training.calibration import Calibration, SiteData, reliability
 from fedaim.training.examples import examples
+from fedaim.training.handover import Handover
 from fedaim.training.last_stage import train_last_stage
 from fedaim.training.learner import Learner
 
@@ -51,13 +53,17 @@ def finish(
         )
     out = folder.model(member.name)
     save_model(out, model, member, learner.features.settings, learner.features.cache.extractor.key, dataset.view)
-    test = learner.batches("test")
-    predictions = model.predict_all(test)
+    data = SiteData(dataset, learner.features.cache, train, learner.schedule.validation_images)
+    calibration, test = Calibration.fitted(model, data), learner.batches("test")
+    calibration.save(out)
+    said = calibration.of_all(model, test)
+    predictions = [one.text for one in said]
     write_predictions(out / "predictions.json", member.task, test.samples, predictions)
     metrics = [metric for metric in usual_metrics() if learner.plan.meteor or metric not in SLOW_METRICS]
     scores = score(member.task, test.samples, predictions, metrics)
     sampling = sampling_notes(dataset, learner.features.settings.frames)
     other = _score_other_task(model, learner, out, metrics) if dataset.also else Scores()
+    Handover.of(model, member.decoder, data, calibration, {member.task: (predictions, scores)}).save(out)
     each = iter(scores.each)
     result = ClientResult(
         name=member.name,
@@ -79,6 +85,7 @@ def finish(
         data_notes=dataset.notes,
         groups=group_numbers(test.samples),
         assessment=assess(member.task, test.samples, scores.each, dataset.splits["train"]),
+        reliability=reliability(test.samples, said),
         by_image=[(sum(islice(each, len(group))), len(group)) for group in test.groups] if scores.each else [],
     )
     result.save(folder.result(member.name))

@@ -26,17 +26,19 @@ def test_an_exported_model_answers_with_its_run_its_backbone_and_the_caches_gone
     file = write_demo(tmp_path / "data", {"my_clinic": "vqa"}, scene_count=20)
     settings = {"topology": "hfl", "features.backbone": f"lab/eyes@{COMMIT}" if place == "hub" else str(eyes)}
     settings["features.text_encoder"] = str(save_text_encoder(home / "reader"))
-    scores = fedaim.run(file, home / "run", overrides={**TINY, "rounds": 1, **settings})["my_clinic"]
+    fedaim.run(file, home / "run", overrides={**TINY, "rounds": 1, **settings})
     model, asked = home / "run/clients/my_clinic", ([file.parent / "my_clinic/images/scene_0003.png"], ["Is it red?"])
-    expected = fedaim.load_model(model).ask_all(*asked)
 
     assert cli("export", model, "--out", tmp_path / "out", "--license", "cc-by-4.0").code == 0
+    expected = fedaim.load_model(tmp_path / "out").ask_all(*asked)
     shutil.rmtree(home)
     moved = (tmp_path / "out").rename(tmp_path / "moved")
     assert fedaim.load_model(moved).ask_all(*asked) == expected
 
     card, description = ModelCard.load(moved / "README.md"), (moved / "model.json").read_text()
     assert (card.data.license, card.data.base_model) == ("cc-by-4.0", ["lab/eyes"] if place == "hub" else None)
+    data = "--images", file.parent / "my_clinic/images", "--test", file.parent / "my_clinic/questions_test.csv"
+    scores = cli("evaluate", moved, *data, "--out", tmp_path / "scores", "--json").json
     assert card.data.eval_results[0].metric_value == pytest.approx(scores["accuracy"], abs=0.01)
     answers = len(json.loads(description)["answers"])
     for text in ("| mit |", "| Training | 16 |", f"| `answers` | {answers} |", "only 2 images", r"# my\_clinic"):
@@ -52,7 +54,10 @@ def test_every_released_model_exports_and_says_the_same(cli, released, monkeypat
         spec, out = json.loads((model / "model.json").read_text()), released / "exported" / model.name
         outcome = cli("export", model, "--out", out, "--decoder", spec["decoder"])
         is_whole = ":" not in spec["decoder"] + spec["features"]["backbone"]
-        assert outcome.code == 0 and ("Warning" not in outcome.err) == is_whole, outcome.err
+        assert outcome.code == 0 and outcome.err.count("Warning") == 2 - is_whole, outcome.err
+        assert all(
+            "that only one patient or image had" in text for text in (outcome.err, (out / "README.md").read_text())
+        )
         assert ("95% interval" in (out / "README.md").read_text()) == (model.parent.name == "clients")
         site, test = ("d", "questions_test.csv") if spec["task"] == "vqa" else ("a", "captions_test.json")
         data = "--images", released / "data" / site / "images", "--test", released / "data" / site / test

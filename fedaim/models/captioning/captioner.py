@@ -14,6 +14,7 @@ from fedaim.aimnet.shared import SharedEncoder
 from fedaim.data.samples import Sample
 from fedaim.features.batches import Groups
 from fedaim.models.captioning.beam_search import State, Step, beam_search
+from fedaim.models.captioning.likelihood import with_likelihoods
 from fedaim.models.captioning.prefixes import Prefixes
 from fedaim.models.captioning.transformer import TransformerDecoder
 from fedaim.models.encoded import Encoded
@@ -137,3 +138,6 @@ class Captioner(AimNetModel):
     def predict(self, features: Tensor, groups: Groups, quick: bool = False) -> list[str]:
         ids = self.search(self.encode(features), 1 if quick else self.spec.beam_size)
         return [self.vocabulary.decode(row) for row in ids[:, 0].tolist()]
+
+    def rank(self, features: Tensor, groups: Groups, top: int) -> list[dict[str, float]]:
+        return with_likelihoods(self, features, self.predict(features, groups))

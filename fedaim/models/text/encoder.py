@@ -140,6 +140,11 @@ def _first_forms(subword: str) -> tuple[str, ...]:
 _opened: dict[tuple[object, ...], TextEncoder] = {}
 
 
+def forget_texts() -> None:
+    for encoder in _opened.values():
+        encoder._remembered.clear()
+
+
 def open_text_encoder(name: str, own_pooling: bool = False) -> TextEncoder:
     """Models that name the same weights share one encoder, and what it has embedded.
 

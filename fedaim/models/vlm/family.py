@@ -19,6 +19,7 @@ from fedaim.features.pretrained import Pretrained
 from fedaim.machine.terminal import log
 from fedaim.models.building import STATISTICS_IMAGES, bare_spec
 from fedaim.models.captioning.beam_search import LENGTH_PENALTY
+from fedaim.models.common_texts import Cohorts, common_answers, longest_of_several
 from fedaim.models.public import MatchingFamily
 from fedaim.models.reader import AimNetReader
 from fedaim.models.seam import Arm, Cost, Family, Schedule
@@ -114,6 +115,22 @@ class VlmFamily(Family):
         if (key := model.language.vlm.source.key) != spec.language_model_key:
             log.warning("%s: was trained on the model %s, not %s.", source, spec.language_model_key, key)
         return model
+
+    def common_description(self, description: Mapping[str, Any], cohorts: Cohorts) -> dict[str, Any] | None:
+        chat, bridge = language_of(open_vlm(description["language_model"])).chat, description["bridge"]
+        if bridge and bridge["answers"] and not (bridge := MatchingFamily().common_description(bridge, cohorts)):
+            return None
+
+        def most_tokens(samples: Sequence[Sample], task: str) -> int:
+            replies = (text for s in samples if bool(s.question) == (task == "vqa") for text in _replies(s))
+            return max((len(chat.plain(text)) for text in replies), default=0)
+
+        longest = {
+            task: longest_of_several(most_tokens(samples, task) for samples in cohorts) + SPARE_TOKENS
+            for task in description["longest"]
+        }
+        answers = common_answers(description["answers"], cohorts)
+        return {**description, "answers": answers, "longest": longest, "bridge": bridge}
 
     def cost(self, plan: Plan, member: Member, dataset: Dataset) -> Cost:
         """A weight costs two operations a token forwards, and two more backwards, as it needs no gradient itself."""

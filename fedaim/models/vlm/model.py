@@ -13,11 +13,12 @@ from fedaim.aimnet.map_learning import MapTeacher
 from fedaim.data.samples import Sample
 from fedaim.errors import FedaimError
 from fedaim.features.batches import Batches, Groups, of_task
-from fedaim.features.frames import lengths_of
+from fedaim.features.frames import lengths_of, mean_frame
 from fedaim.features.joined import apart
 from fedaim.models.encoded import Encoded
 from fedaim.models.reader import AimNetReader
 from fedaim.models.seam import Explanation, LocalModel, Loss, Pass
+from fedaim.models.text.spelling import spelling_vectors
 from fedaim.models.texts import CAPTIONS_PER_STEP, some_of
 from fedaim.models.two_tasks import on_task
 from fedaim.models.vlm.adapter import add_adapter
@@ -198,9 +199,8 @@ class VlmModel(LocalModel):
     def _caption_beams(self) -> Beams:
         return Beams(self.spec.beam_size, self.spec.beam_size, self.spec.length_penalty)
 
-    def rank_answers(self, features: Tensor, questions: Sequence[str], top: int) -> list[dict[str, float]]:
-        asked = [Sample(0, "", (), question) for question in questions]
-        every = self._chances(features, [asked] * len(features), {"vqa": Beams(top, top)})
+    def rank(self, features: Tensor, groups: Groups, top: int) -> list[dict[str, float]]:
+        every = self._chances(features, groups, {"vqa": Beams(top, top), "captioning": self._caption_beams()})
         return [dict(sorted(found.items(), key=lambda item: -item[1])[:top]) for found in every]
 
     def _chances(self, features: Tensor, groups: Groups, beams: Mapping[str, Beams]) -> list[dict[str, float]]:
@@ -225,6 +225,25 @@ class VlmModel(LocalModel):
         if self.bridge is None:
             return super().explain(features, predictions)
         return list(map(Explanation, self.bridge.reader.noticed(apart(features, self.route.cached_shape)[0])))
+
+    def image_vectors(self, features: Tensor) -> Tensor:
+        if self.bridge:
+            return self.bridge.reader.listed.images(features)
+        return mean_frame(apart(features, self.language.token_shape)[1]).float().mean(1)
+
+    def question_vectors(self, questions: Sequence[str]) -> Tensor:
+        answerer = self.bridge and self.bridge.answerer
+        return answerer.question_vectors(questions) if answerer else spelling_vectors(questions)
+
+    def concepts_behind(self, features: Tensor, said: Sample) -> list[str]:
+        """Those behind the bridge's proposal. The language model's own reasons cannot be named."""
+        if not (said.question and self.bridge and self.bridge.answerer and self.bridge.proposal_weight):
+            return []
+        return self.bridge.answerer.concepts_behind(apart(features, self.language.token_shape)[0], said)
+
+    def row_names(self) -> dict[str, Sequence[str]]:
+        rows = self.bridge.reader.spec.rows_of_texts if self.bridge else {}
+        return {f"bridge.reader.{name}": texts for name, texts in rows.items()}
 
     def export_plain(self, folder: Path) -> dict[str, Any]:
         beams = Beams(1) if self.tasks == ("vqa",) else self._caption_beams()

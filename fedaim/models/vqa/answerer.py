@@ -76,8 +76,13 @@ class Answerer(AimNetModel):
         log_probs = self.log_probs(self.encode(features), _questions_of(groups))
         return [self.spec.answers[i] for i in log_probs.argmax(-1).tolist()]
 
-    def rank_answers(self, features: Tensor, questions: Sequence[str], top: int) -> list[dict[str, float]]:
-        every = self.log_probs(self.encode(features), [questions] * len(features)).exp()
+    def surprises(self, encoded: Encoded, said: Sample) -> list[float]:
+        every = self.log_probs(encoded, [[said.question]] * len(encoded.memory))
+        answer = self._answer_ids.get(said.references[0].casefold())
+        return [0.0] * len(every) if answer is None else (-every[:, answer]).tolist()
+
+    def rank(self, features: Tensor, groups: Groups, top: int) -> list[dict[str, float]]:
+        every = self.log_probs(self.encode(features), _questions_of(groups)).exp()
         chances, order = (part[:, :top].tolist() for part in every.sort(descending=True, stable=True))
         return [
             {self.spec.answers[answer]: chance for answer, chance in zip(answers, row, strict=True)}

@@ -77,6 +77,9 @@ class MatchingAnswerer(Answerer):
         logits = self.decoder(encoded, images, question) @ self.answer_vectors.T
         return (logits + (0.5 + self.evidence_gate(question)) * evidence[:, self.answer_concepts]).float()
 
+    def question_vectors(self, questions: Sequence[str]) -> Tensor:
+        return self.text_encoder.embed(questions)
+
     def doubts(self, question: str) -> list[str]:
         if self._question_words.intersection(split_words(question.casefold())):
             return []

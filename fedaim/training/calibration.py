@@ -1,0 +1,143 @@
+"""What lets a model say how sure it is, or that it cannot say: fitted at a site, and stored beside the model."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from pydantic import BaseModel
+from torch import Tensor
+
+from fedaim.data.samples import Dataset, Sample
+from fedaim.errors import FedaimError
+from fedaim.eval.reliability import Reliability, reliability_of, rightness
+from fedaim.features.batches import Batches, Groups
+from fedaim.features.cache import FeatureCache
+from fedaim.machine.devices import autocast
+from fedaim.models.folder import weights_id
+from fedaim.models.seam import PREDICTION_BATCH, LocalModel
+from fedaim.settings.base import Split, Task
+from fedaim.storage.formats import CALIBRATION
+from fedaim.training.confidence import Confidence
+from fedaim.training.familiarity import Familiar
+
+FILE = "calibration.json"
+SUMMARISED = 400  # images, and different questions
+FITTED_IMAGES: Mapping[Task, int] = {"vqa": 1_000, "captioning": 200}
+UNLIKE_IMAGE = "the image is unlike those that this model was trained on"
+UNLIKE_QUESTION = "the question is unlike those that this model was trained on"
+
+
+@dataclass(frozen=True)
+class SiteData:
+    dataset: Dataset
+    cache: FeatureCache
+    train: Batches
+    validation_images: int = max(FITTED_IMAGES.values())
+
+    def held_out(self, model: LocalModel, split: Split) -> dict[Task, Batches]:
+        datasets = [self.dataset, self.dataset.other_task()] if self.dataset.also else [self.dataset]
+        return {task: Batches.of(own, split, self.cache) for task, own in zip(model.tasks, datasets, strict=False)}
+
+
+@dataclass
+class Said:
+    likeliest: dict[str, float]  # the first is what the model says
+    calibrated: bool
+    unlike: str | None
+
+    @property
+    def text(self) -> str:
+        return next(iter(self.likeliest))
+
+    @property
+    def confidence(self) -> float:
+        return self.likeliest[self.text]
+
+
+class Calibration(BaseModel):
+    """Empty for a model of an earlier release. A part is missing if the site had too few samples for it."""
+
+    confidence: dict[Task, Confidence] = {}
+    images: Familiar | None = None
+    questions: Familiar | None = None
+    accuracy: float | None = None  # that its site needs, if an export fixed that
+
+    @classmethod
+    @torch.inference_mode()
+    def fitted(cls, model: LocalModel, data: SiteData) -> "Calibration":
+        some = data.train.spread(SUMMARISED)
+        images = [model.image_vectors(features) for features, _ in some.in_order(PREDICTION_BATCH)]
+        asked = Counter(sample.question for sample in data.train.samples if sample.question)
+        texts = list(asked)[:: 1 + len(asked) // SUMMARISED]
+        texts = list(dict.fromkeys([*texts, *(text for text, _ in asked.most_common(SUMMARISED // 8))]))
+        questions = model.question_vectors(texts) if texts else None
+        return cls(
+            images=None if images[0] is None else Familiar.of(torch.cat(images), some.owners),  # type: ignore[arg-type]
+            questions=None if questions is None else Familiar.of(questions, texts, [asked[text] for text in texts]),
+        ).refitted(model, data)
+
+    def refitted(self, model: LocalModel, data: SiteData) -> "Calibration":
+        """For another model of the same data."""
+        found = {}
+        for task, validation in data.held_out(model, "val").items():
+            some = validation.spread(min(data.validation_images, FITTED_IMAGES[task]))
+            said = Calibration().of_all(model, some)
+            right = [rightness(sample, one.text) for sample, one in zip(some.samples, said, strict=True)]
+            if confidence := Confidence.fitted([one.confidence for one in said], right):
+                found[task] = confidence
+        return self.model_copy(update={"confidence": found})
+
+    @torch.no_grad()
+    def of_batch(self, model: LocalModel, features: Tensor, groups: Groups, top: int = 1) -> list[Said]:
+        with autocast(model.device):
+            ranked = model.rank(features.to(model.device), groups, top)
+        questions = [sample.question for group in groups for sample in group]
+        odd_images = _strange(self.images, model.image_vectors(features) if self.images else None, len(groups))
+        asked = [question for question in questions if question]
+        vectors = model.question_vectors(asked) if self.questions and asked else None
+        odd_questions = dict(zip(asked, _strange(self.questions, vectors, len(asked)), strict=True))
+        is_odd = [odd for odd, group in zip(odd_images, groups, strict=True) for _ in group]
+        found = []
+        for question, likeliest, is_odd_image in zip(questions, ranked, is_odd, strict=True):
+            confidence = self.confidence.get("vqa" if question else "captioning")
+            is_odd_question = question and (odd_questions[question] or model.doubts(question))
+            unlike = UNLIKE_IMAGE if is_odd_image else UNLIKE_QUESTION if is_odd_question else None
+            found.append(Said(confidence.of_all(likeliest) if confidence else likeliest, bool(confidence), unlike))
+        return found
+
+    @torch.inference_mode()
+    def of_all(self, model: LocalModel, batches: Batches) -> list[Said]:
+        """One for each of `batches.samples`."""
+        model.eval()
+        return [said for batch in batches.in_order(PREDICTION_BATCH) for said in self.of_batch(model, *batch)]
+
+    def save(self, folder: Path) -> None:
+        CALIBRATION.write(folder / FILE, {"weights_sha256": weights_id(folder), **self.model_dump()})
+
+    @classmethod
+    def load(cls, folder: Path) -> "Calibration":
+        if not (folder / FILE).exists():
+            return cls()
+        check_belongs(folder / FILE, CALIBRATION.read(folder / FILE))
+        return CALIBRATION.read_as(cls, folder / FILE)
+
+
+def check_belongs(path: Path, stored: Mapping[str, object]) -> None:
+    if stored.get("weights_sha256") != weights_id(path.parent):
+        raise FedaimError(f"{path}: belongs to other weights. Copy the whole folder again, or let its run finish.")
+
+
+def reliability(samples: Sequence[Sample], said: Sequence[Said]) -> Reliability | None:
+    """None without references, and for captions that have no confidence."""
+    if not (said and all(sample.references for sample in samples) and (samples[0].question or said[0].calibrated)):
+        return None
+    right = [rightness(sample, one.text) for sample, one in zip(samples, said, strict=True)]
+    return reliability_of(
+        [one.confidence for one in said], right, [bool(one.unlike) for one in said], said[0].calibrated
+    )
+
+
+def _strange(familiar: Familiar | None, vectors: Tensor | None, count: int) -> list[bool]:
+    return [False] * count if familiar is None or vectors is None else familiar.are_strange(vectors)
