@@ -11,13 +11,14 @@ _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\u30fc\p{Thai}\p{Lao}\p{Khmer}\p{My
 _LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}\u200c\u200d]--[{_UNSPACED}]]"
 _CHARACTER = rf"(?=[{_UNSPACED}\p{{So}}])\X"
 _TOKEN = regex.compile(rf"{_CHARACTER}|{_LETTER}+(?:(?:['\u2019-]|(?<=\d)[.,:](?=\d)){_LETTER}+)*", regex.V1)
+_TOKEN_OR_SIGN = regex.compile(rf"{_TOKEN.pattern}|\S", regex.V1)
 _UNSPACED_CHARACTER = regex.compile(rf"(?=[{_UNSPACED}])\X\p{{M}}*")  # \X leaves out some vowel signs
 
 
-def split_words(text: str) -> list[str]:
-    """Punctuation is dropped. Scripts without spaces give a token a character."""
+def split_words(text: str, with_signs: bool = False) -> list[str]:
+    """Scripts without spaces give a token a character. Punctuation is dropped, unless each sign is to be a token."""
     words, end = [], -1
-    for match in _TOKEN.finditer(unicodedata.normalize("NFC", text)):
+    for match in (_TOKEN_OR_SIGN if with_signs else _TOKEN).finditer(unicodedata.normalize("NFC", text)):
         words.append(GLUE + match[0] if match.start() == end else match[0])
         end = match.end()
     return words

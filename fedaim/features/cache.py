@@ -30,7 +30,8 @@ _BATCHES_AHEAD = 8  # enough for each of an extractor's workers to have one
 
 
 class Extractor(Protocol):
-    key: str  # differs whenever the features would
+    key: str  # differs whenever the features would, but for their precision
+    in_int8: bool
     batch_size: int
     frames: int  # the most that it takes of one sample
 
@@ -49,15 +50,11 @@ class FeatureStore:
         return self.folder / digest[:2] / f"{digest}.npy"
 
     def holds(self, digest: str) -> bool:
-        try:
-            np.load(self.path(digest), mmap_mode="r")
-        except (OSError, ValueError, EOFError):
-            return False
-        return True
+        return _is_whole(self.path(digest))
 
     def width(self) -> int | None:
         """Of the vectors stored so far."""
-        some = (path for path in self.folder.glob("*/*.npy") if self.holds(path.stem))
+        some = (path for path in self.folder.glob("*/*.npy") if _is_whole(path))
         return next((np.load(path, mmap_mode="r").shape[-1] for path in some), None)
 
     def put(self, digest: str, features: np.ndarray) -> None:
@@ -84,7 +81,12 @@ class FeatureCache(FeatureStore):
         digest, _, length = digest.partition("-")
         if self.extractor.key.startswith("imported-"):  # those were not computed from our pixels
             digest = _digest_in(digest)
-        return super().path(f"{digest}-{min(int(length), self.extractor.frames)}" if length else digest)
+        exact = super().path(f"{digest}-{min(int(length), self.extractor.frames)}" if length else digest)
+        if not self.extractor.in_int8:
+            return exact
+        # Exact features serve any run. Rounded ones never stand in for them.
+        rounded = exact.with_stem(f"{exact.stem}+int8")
+        return exact if not rounded.exists() and _is_whole(exact) else rounded
 
     def extract(self, sources: Sequence[Source]) -> np.ndarray:
         """As `load` would give them, for samples that are not to be cached."""
@@ -141,6 +143,14 @@ def remove_features(digests: Collection[str]) -> int:
     return len(found)
 
 
+def _is_whole(path: Path) -> bool:
+    try:
+        np.load(path, mmap_mode="r")
+    except (OSError, ValueError, EOFError):
+        return False
+    return True
+
+
 def _digest_in(key: str) -> str:
-    """Without the mark of a view or a number of frames."""
+    """Without the mark of a view, a precision or a number of frames."""
     return re.split("[+-]", key)[0]

@@ -15,7 +15,7 @@ from fedaim.eval.intervals import too_few
 from fedaim.eval.report import write_comparisons, write_page, write_run_report
 from fedaim.eval.results import ClientResult
 from fedaim.launch.contributions import contributions, teachers_in
-from fedaim.launch.elsewhere import on_test_sets
+from fedaim.launch.cross_testing import on_test_sets
 from fedaim.launch.embedded import identity, log_notes, train_federated
 from fedaim.launch.pooled import train_pooled
 from fedaim.launch.resuming import as_begun, defaults_in, histories_in

@@ -8,6 +8,6 @@ def site_or_helper() -> AbstractContextManager[bool]:
     """Gives True, except in the further processes that torchrun or Accelerate started."""
     if "LOCAL_RANK" not in os.environ or os.environ.get("WORLD_SIZE", "1") == "1":
         return nullcontext(True)
-    from fedaim.training.crew import assembled
+    from fedaim.training.data_parallel import assembled
 
     return assembled()

@@ -57,10 +57,20 @@ def _has_bf16(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
-def frozen_dtype(device: torch.device) -> torch.dtype:
-    """For large pretrained weights: bf16 where the hardware multiplies it, unless FEDAIM_PRECISION says otherwise."""
+def _precision() -> str:
     name = os.environ.get("FEDAIM_PRECISION", "").strip().lower() or "auto"
     if name not in ("auto", "float32", "bfloat16"):
         raise FedaimError(f"FEDAIM_PRECISION: '{name}' is not a precision. Choose from: auto, float32, bfloat16.")
+    return name
+
+
+def frozen_dtype(device: torch.device) -> torch.dtype:
+    """For large pretrained weights: bf16 where the hardware multiplies it, unless FEDAIM_PRECISION says otherwise."""
     is_native = _has_bf16(device) if device.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
-    return torch.bfloat16 if name == "bfloat16" or (name == "auto" and is_native) else torch.float32
+    return torch.bfloat16 if _precision() == "bfloat16" or (_precision() == "auto" and is_native) else torch.float32
+
+
+def has_int8(device: torch.device) -> bool:
+    """Whether a backbone may multiply in integers there. Only x86 processors have been measured."""
+    is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return _precision() == "auto" and device.type == "cpu" and is_x86 and torch.backends.mkldnn.is_available()

@@ -9,9 +9,9 @@ from fedaim.data.samples import Sample
 from fedaim.data.word_lists import question_words
 from fedaim.data.words import split_words
 from fedaim.features.batches import Batches
+from fedaim.models.aimnet_input import vocabulary_of
 from fedaim.models.building import public_answers, public_words, texts_of
 from fedaim.models.spec import ModelSpec
-from fedaim.models.text.subwords import SubwordVocabulary
 from fedaim.models.vocabulary import Vocabulary
 
 Cohorts = Sequence[Sequence[Sample]]  # the training samples of each group
@@ -47,7 +47,7 @@ def common_answers(answers: Sequence[str], cohorts: Cohorts) -> list[str]:
 def common_spec(spec: ModelSpec, cohorts: Cohorts) -> ModelSpec | None:
     """Public words stay, as every model has them. None if the model would be left with nothing to say."""
     cohorts = [[sample for sample in samples if bool(sample.question) == (spec.task == "vqa")] for samples in cohorts]
-    vocabulary = (SubwordVocabulary if spec.decoder == "subword" else Vocabulary)(spec.words)
+    vocabulary = vocabulary_of(spec)
     public = {*public_words(spec.concepts), *question_words()}
 
     def spelled(samples: Sequence[Sample]) -> list[list[int]]:

@@ -6,12 +6,11 @@ from torch import nn
 
 from fedaim.aimnet.shared import SharedEncoder
 from fedaim.errors import FedaimError
-from fedaim.models.captioning.captioner import Captioner
+from fedaim.models.captioning.captioner import Captioner, SpatialDecoder
 from fedaim.models.captioning.language_model import LanguageModelCaptioner
 from fedaim.models.captioning.nbt import NbtDecoder
 from fedaim.models.captioning.pointing import PointingCaptioner
-from fedaim.models.captioning.spatial import SpatialDecoder
-from fedaim.models.captioning.transformer import TransformerDecoder
+from fedaim.models.captioning.transformer import TransformerCaptioner, TransformerDecoder
 from fedaim.models.on_aimnet import AimNetModel
 from fedaim.models.spec import ModelSpec
 from fedaim.models.vqa.ban import BanDecoder
@@ -36,6 +35,8 @@ def model_for(spec: ModelSpec, shared: SharedEncoder) -> AimNetModel:
     decoder = decoder_class(spec.decoder, spec.task)(spec.settings)
     if isinstance(decoder, NbtDecoder):
         return PointingCaptioner(spec, shared, decoder)
+    if isinstance(decoder, TransformerDecoder):
+        return TransformerCaptioner(spec, shared, decoder)
     if isinstance(decoder, BanDecoder) and spec.labels is not None:
         decoder.add_counting()
     return (Captioner if spec.task == "captioning" else ClassifyingAnswerer)(spec, shared, decoder)

@@ -11,17 +11,17 @@ from torch import Tensor, nn
 from fedaim.aimnet.shared import SharedEncoder
 from fedaim.data.samples import Sample
 from fedaim.features.batches import Batches, Groups
+from fedaim.models.aimnet_input import AimNetInput
 from fedaim.models.attention_picture import spotlight
 from fedaim.models.encoded import Encoded
 from fedaim.models.evidence import concepts_behind
 from fedaim.models.listed_words import MAP_WEIGHTS
-from fedaim.models.reader import AimNetReader
 from fedaim.models.seam import Explanation, LocalModel
 from fedaim.models.spec import ModelSpec
 from fedaim.models.text.spelling import spelling_vectors
 
 
-class AimNetModel(AimNetReader, LocalModel):
+class AimNetModel(AimNetInput, LocalModel):
     # Prefixes of the decoder's weights that belong to the site's own words. Sharing a decoder leaves them out.
     at_home: tuple[str, ...] = ("home_",)
 

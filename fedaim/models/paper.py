@@ -17,9 +17,9 @@ from fedaim.models.captioning.captioner import Captioner
 from fedaim.models.captioning.language_model import size_of
 from fedaim.models.captioning.self_critical import self_critical_stage
 from fedaim.models.common_texts import Cohorts, common_spec
+from fedaim.models.coverage_notes import notes_on
 from fedaim.models.decoders import decoder_class, model_for
 from fedaim.models.families import family_of
-from fedaim.models.fit import notes_on
 from fedaim.models.on_aimnet import AimNetModel
 from fedaim.models.seam import Arm, Family, LocalModel, Stage
 from fedaim.models.spec import ModelSpec

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 
 from fedaim.features.batches import Batches
-from fedaim.models import catalog
 from fedaim.models.common_texts import cohorts_of
 from fedaim.models.families import family_of
 from fedaim.models.seam import Family, LocalModel
+from fedaim.settings import catalog
 
 
 def common_description(model: LocalModel, decoder: str, train: Batches) -> dict[str, Any] | None:

@@ -30,6 +30,8 @@ class ModelSpec(BaseModel):
     home_answers: int = 0
     max_length: int
     beam_size: int
+    as_written: bool = False  # its words include signs, and each letter case apart
+    longest_repeat: int | None = None  # the most words in a run that a caption may say again
     labels: list[str] | None = None  # the detector's, if the features are regions with boxes
     object_names: list[tuple[str, str]] = []  # what a captioner may call a region: singular and plural
     language_model: LanguageModelSize | None = None

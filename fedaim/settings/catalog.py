@@ -30,7 +30,7 @@ class Decoder:
     step_cost: float = 1.0  # of a training step, beside one of the paper's decoders; for forecasts
 
 
-_PAPER, _PUBLIC = "fedaim.models.paper:PaperFamily", "fedaim.models.public"
+_PAPER, _PUBLIC = "fedaim.models.paper:PaperFamily", "fedaim.models.default_families"
 _WHOLE_DECODER = OwnPart(
     "decoder",
     "decoder.",

@@ -63,8 +63,10 @@ def _copy_weights(earlier: LocalModel, model: LocalModel) -> list[str]:
     afresh = []
     for name, tensor in {**model.trainable(), **model.statistics()}.items():
         if name in rows and name in old_rows and old[name].shape[1:] == tensor.shape[1:]:
-            places = {word.casefold(): place for place, word in enumerate(old_rows[name])}
-            kept = {row: places[word.casefold()] for row, word in enumerate(rows[name]) if word.casefold() in places}
+            same = {word: place for place, word in enumerate(old_rows[name])}
+            alike = {word.casefold(): place for word, place in same.items()}
+            found = (same.get(word, alike.get(word.casefold())) for word in rows[name])
+            kept = {row: place for row, place in enumerate(found) if place is not None}
             tensor[list(kept)] = old[name][list(kept.values())].to(tensor.device)
         elif name in old and old[name].shape == tensor.shape:
             tensor.copy_(old[name])

@@ -15,7 +15,7 @@ from fedaim.machine.products import fast_products
 from fedaim.models.seam import LocalModel, Loss, Schedule, Stage
 from fedaim.settings.schema import Plan
 from fedaim.storage.checkpoints import State
-from fedaim.training import crew
+from fedaim.training import data_parallel
 
 WARM_UP = 0.05  # share of all steps
 
@@ -71,7 +71,7 @@ class Trainer:
             self.model.train()
             self.optimiser.zero_grad()
             if passes := loss_of == self.model.loss and self.model.passes(groups):
-                loss = crew.backward(self.model, features, passes)
+                loss = data_parallel.backward(self.model, features, passes)
             else:
                 with fast_products():
                     with autocast(self.device):

@@ -11,7 +11,7 @@ import pytest
 from fedaim import FedaimError
 from fedaim.storage.files import write_atomically
 from fedaim.storage.run_folder import RunFolder
-from fedaim.training import crew
+from fedaim.training import data_parallel
 
 
 def mode_of(path):
@@ -68,7 +68,7 @@ def test_on_windows_several_processes_assemble(monkeypatch):
     monkeypatch.delattr(os, "uname", raising=False)
     monkeypatch.setattr(sys, "platform", "win32")
     launched = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "LOCAL_RANK": "0"}
-    with patch.dict(os.environ, launched), patch.object(crew, "distributed") as distributed:
+    with patch.dict(os.environ, launched), patch.object(data_parallel, "distributed") as distributed:
         distributed.get_rank.return_value = 0
-        with crew.assembled() as is_site:
+        with data_parallel.assembled() as is_site:
             assert is_site and "GLOO_SOCKET_IFNAME" not in os.environ

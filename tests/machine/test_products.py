@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from fedaim.aimnet.blocks import MANY_QUERIES, attend
 from fedaim.machine import products
-from fedaim.models.captioning.spatial import RegionAttention
+from fedaim.models.captioning.captioner import RegionAttention
 
 MATMUL = torch.backends.mkldnn.matmul
 

@@ -25,7 +25,7 @@ from fedaim.models.vlm.language import language_of
 from fedaim.settings.data import DataSettings
 from fedaim.settings.member import Member
 from fedaim.settings.schema import Plan
-from fedaim.training import crew
+from fedaim.training import data_parallel
 from fedaim.training.trainer import Trainer
 from tests.models.tiny_vlm import FAST, PLAIN, TEMPLATE, write_vlm
 
@@ -153,7 +153,7 @@ def test_loss_and_gradients_equal_transformers_and_pefts(written, kind, dataset,
     expected = torch.cat([gradient.flatten() for gradient in torch.autograd.grad(loss, weights)])
 
     features, groups = batches.take(range(len(batches)))
-    found = crew.backward(model, features, model.passes(groups))
+    found = data_parallel.backward(model, features, model.passes(groups))
     gradients = torch.cat([weight.grad.flatten() for weight in model.adapter.parameters()])
     # The fast path's cache holds an image's tokens in 16 bits.
     near, close = (5e-3, 0.1) if precision == "bfloat16" else (2e-4, 5e-3) if kind in FAST else (1e-6, 1e-4)
@@ -265,7 +265,7 @@ def test_saving_memory_changes_no_gradient(vlm, dataset, tuning):
     for trainer in (trainer_for(vlm, dataset, images_per_pass=3), trainer_for(vlm, dataset, **tuning)):
         model, (features, groups), sizes = trainer.model.train(), trainer.batches.take(range(3)), []
         with torch.autograd.graph.saved_tensors_hooks(lambda t, sizes=sizes: sizes.append(t.numel()) or t, lambda t: t):
-            crew.backward(model, features, passes := model.passes(groups))
+            data_parallel.backward(model, features, passes := model.passes(groups))
         gradients.append([weight.grad for weight in model.parameters()])
         saved.append(sum(sizes) / len(passes))
     torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-6)

@@ -109,7 +109,11 @@ def test_released_kits_and_servers_say_what_may_leave_and_other_folders_are_refu
         assert cli("audit", released / folder).code == 0
         page = (released / folder / "audit.html").read_text()
         assert ("concept predictor" in page) == (folder == "deployed/server")  # what a kit would send today
-        assert "aimNet" in page and "concept map" not in page.lower() and ("Masked changes" in page) == ("secure" in folder)
+        assert (
+            "aimNet" in page
+            and "concept map" not in page.lower()
+            and ("Masked changes" in page) == ("secure" in folder)
+        )
     assert "holds no run" in cli("audit", released / "data").error
     assert "no site named" in cli("audit", released / "finished", "--site", "z").error
     assert "one site's log" in cli("audit", released / "finished", "--signed", "0").error

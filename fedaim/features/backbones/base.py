@@ -23,6 +23,7 @@ WORD_PROMPT = "a photo of {}"
 class Backbone(ABC):
     source: Any = None  # where its weights come from, if it has any
     has_text_side = False
+    in_int8 = False  # then its features are within a cosine of 0.99 of the exact ones, and have the same key
     frames = 1  # the most that it takes of one sample
     labels: list[str] | None = None  # a detector's classes; its features are laid out as in `features.regions`
 

@@ -13,6 +13,8 @@ from torch import Tensor
 from fedaim.errors import FedaimError
 from fedaim.features.backbones.base import WORD_PROMPT, Backbone
 from fedaim.features.pretrained import Pretrained
+from fedaim.machine.devices import has_int8
+from fedaim.machine.int8 import NARROWEST, round_to_int8
 
 # By `model_type`. Others order their output, or read text, in ways of their own, and would be misread in silence.
 WITH_TEXT_SIDE = ("chinese_clip", "clip", "metaclip_2", "siglip")
@@ -36,11 +38,17 @@ class TransformersBackbone(Backbone):
             )
         super().__init__(f"{source.key}-v2" if self.kind in _ONCE_MISREAD else source.key, grid)
         self.source, self.has_text_side = source, self.kind in WITH_TEXT_SIDE
+        # No other architecture's scores have been measured in integers.
+        is_measured = self.kind == "siglip" and source.config["vision_config"].get("hidden_size", 768) >= NARROWEST
+        self.in_int8 = is_measured and has_int8(self.device)
 
     @cached_property
     def model(self) -> Any:
         options = {"mask_ratio": 0.0} if self.kind == "vit_mae" else {}
-        return self.source.load_model("AutoModel", **options).to(self.device)
+        model = self.source.load_model("AutoModel", **options).to(self.device)
+        if self.in_int8:
+            round_to_int8(model.vision_model.encoder)
+        return model
 
     @cached_property
     def processor(self) -> Any:

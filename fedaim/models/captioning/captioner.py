@@ -1,7 +1,11 @@
-"""A captioning site's model: aimNet, a decoder, and an output layer tied to the word embedding."""
+"""The default captioner, from top to bottom. The paper's captioners are built on its first two parts.
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+1. An LSTM reads the words so far, and attends to aimNet's 36 regions.
+2. `Captioner` scores the next word by its vector, trains on likelihood and searches. The concept map sways the search.
+3. `SubwordCaptioner` writes in public subwords, so that its decoder has no weight for any word and can be shared.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,21 +14,89 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fedaim.aimnet.blocks import zeroed
+from fedaim.aimnet.concepts import projected, seeded_vectors
+from fedaim.aimnet.dropout import Dropout
 from fedaim.aimnet.shared import SharedEncoder
 from fedaim.data.samples import Sample
-from fedaim.features.batches import Groups
+from fedaim.features.batches import Batches, Groups
+from fedaim.machine.recurrent import LSTM
+from fedaim.models.aimnet_input import home_parameter, joined, rows_apart
 from fedaim.models.captioning.beam_search import State, Step, beam_search
-from fedaim.models.captioning.likelihood import with_likelihoods
-from fedaim.models.captioning.prefixes import Prefixes
-from fedaim.models.captioning.transformer import TransformerDecoder
+from fedaim.models.captioning.phrasebook import Phrasebook
 from fedaim.models.encoded import Encoded
 from fedaim.models.on_aimnet import AimNetModel
-from fedaim.models.reader import home_parameter, joined, rows_apart
 from fedaim.models.spec import ModelSpec
+from fedaim.models.text.encoder import TextEncoder
 from fedaim.models.texts import CAPTIONS_PER_STEP, pad_texts, some_of
 from fedaim.models.vocabulary import END, PAD, START, UNKNOWN
+from fedaim.settings.model import ModelSettings
 
+ATTENTION_WIDTH = 48
 LIFT = 1.0
+DECODER_RATE = 2  # of training.learning_rate
+# The share of the decoder's own caption beside a phrasebook, and the concept map's weight. On a tie the first wins.
+CHOICES = [(share, weight) for share in (1.0, 0.12, 0.0) for weight in (0.0, 0.7)]
+RANKED_AT_ONCE = 16  # images; each takes its caption's length times the vocabulary in memory
+
+
+class RegionAttention(nn.Module):
+    """Additive attention. `region_key` depends on the image alone, so callers apply it once."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.region_key = nn.Linear(width, ATTENTION_WIDTH)
+        self.state_key = nn.Linear(width, ATTENTION_WIDTH, bias=False)
+        self.relevance = nn.Parameter(torch.randn(ATTENTION_WIDTH) * ATTENTION_WIDTH**-0.5)
+
+    def forward(self, keys: Tensor, states: Tensor) -> Tensor:
+        """keys (B, regions, ATTENTION_WIDTH), states (B, T, width) > logits (B, T, regions)"""
+        # tanh(x) = 2 sigmoid(2x) - 1, which a CPU computes faster.
+        keys, queries, weights = 2 * keys[:, None], 2 * self.state_key(states)[:, :, None], 2 * self.relevance[:, None]
+        # One image's pairs of a word and a region stay in a CPU's cache. A batch's do not.
+        parts = (
+            zip(keys.split(1), queries.split(1), strict=True) if self.training and keys.is_cpu else [(keys, queries)]
+        )
+        logits = torch.cat([(key + query).sigmoid_() @ weights for key, query in parts])
+        return logits[..., 0] - self.relevance.sum()
+
+
+class AttendingLstm(nn.Module):
+    """The LSTM reads a word and the mean region; its new state then chooses where to look."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        width = settings.width
+        self.summary = nn.Sequential(nn.Linear(width, width), nn.ReLU())
+        self.lstm = LSTM(2 * width, width, batch_first=True)
+        self.state_norm = nn.LayerNorm(width)
+        self.attention = RegionAttention(width)
+        self.dropout = Dropout(settings.dropout)
+
+    def prepare(self, memory: Tensor) -> tuple[Tensor, ...]:
+        """What depends on the image alone, computed once for all its words and beams."""
+        return memory, self.attention.region_key(memory), self.summary(memory.mean(1))
+
+    def attend(self, image: tuple[Tensor, ...], words: Tensor, state: State) -> tuple[Tensor, Tensor, State]:
+        """The LSTM's output and what it looked at, each (B, texts x T, width), and the state to go on from."""
+        memory, keys, summary = image
+        inputs = torch.cat([self.dropout(words), self.dropout(summary)[:, None, None].expand_as(words)], dim=-1)
+        hidden, state = self.lstm(inputs.flatten(0, 1), tuple(part[None] for part in state) or None)
+        hidden = self.state_norm(hidden).reshape(len(memory), -1, memory.shape[-1])
+        return hidden, self.attention(keys, hidden).softmax(-1) @ memory, tuple(part[0] for part in state)
+
+
+class SpatialDecoder(AttendingLstm):
+    """Lu et al., "Knowing When to Look", CVPR 2017."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__(settings)
+        width = settings.width
+        self.output = nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.LayerNorm(width))
+
+    def forward(self, image: tuple[Tensor, ...], words: Tensor, state: State = ()) -> tuple[Tensor, State]:
+        """words (B, texts, T, width) > the same shape, and the state to go on from."""
+        hidden, attended, state = self.attend(image, words, state)
+        return self.dropout(self.output(attended + hidden)).view(words.shape), state
 
 
 class Captioner(AimNetModel):
@@ -77,22 +149,15 @@ class Captioner(AimNetModel):
     def decoder_loss(self, encoded: Encoded, groups: Groups) -> Tensor:
         captions = [some_of(group[0].references, self.captions_per_step) for group in groups]
         ids = pad_texts([[self.bracket(text) for text in texts] for texts in captions], encoded.memory.device)
-        if isinstance(self.decoder, TransformerDecoder):
-            return self._loss_by_prefix(ids, encoded)
+        return self.loss_of(ids, encoded, groups)
+
+    def loss_of(self, ids: Tensor, encoded: Encoded, groups: Groups) -> Tensor:
         # The output layer costs the most, so move each image's real words to the front and drop the rest.
         targets = ids[..., 1:].flatten(1)
         real = (targets == PAD).argsort(dim=1, stable=True)[:, : int((targets != PAD).sum(1).max())]
         hidden = self.follow(ids, encoded)
         hidden = hidden.gather(1, real[..., None].expand(-1, -1, hidden.shape[-1]))
         return self.word_loss(hidden, targets.gather(1, real), encoded, groups)
-
-    def _loss_by_prefix(self, ids: Tensor, encoded: Encoded) -> Tensor:
-        prefixes, targets = Prefixes(ids), ids[..., 1:]
-        image, words = self.decoder.prepare(encoded.memory), self.read(ids[..., :-1], encoded)
-        hidden, _ = self.decoder.packed(image, words, prefixes)
-        evidence = None if encoded.evidence is None else encoded.evidence[prefixes.images]
-        log_probs = self.log_probs(hidden[:, None], replace(encoded, evidence=evidence))
-        return -log_probs.flatten().gather(0, (prefixes.rows * log_probs.shape[-1] + targets)[targets != PAD]).mean()
 
     def word_loss(self, hidden: Tensor, targets: Tensor, encoded: Encoded, groups: Groups) -> Tensor:
         return F.nll_loss(self.log_probs(hidden, encoded).flatten(0, 1), targets.flatten(), ignore_index=PAD)
@@ -118,8 +183,7 @@ class Captioner(AimNetModel):
         """(B, beams, 1 + T) ids, the best caption first."""
         prepared, device = self.decoder.prepare(encoded.memory), encoded.memory.device
         never = torch.tensor([END, PAD, START, UNKNOWN], device=device)
-
-        lifts = self._lifts(encoded)
+        lifts, spec = self._lifts(encoded), self.spec
 
         def step_for(images: Tensor) -> Step:
             some, image = encoded.of(images), tuple(part.index_select(0, images) for part in prepared)
@@ -129,15 +193,91 @@ class Captioner(AimNetModel):
                 log_probs = self.log_probs(hidden[:, :, 0], some)
                 if lifts is not None:
                     log_probs = (log_probs + lifts[images, None]).log_softmax(-1)
+                if spec.as_written:
+                    log_probs = self._in_one_letter_case(log_probs)
                 return log_probs.index_fill_(-1, never if is_first else never[1:], -torch.inf), state
 
             return self.advice.on_words(step, some, self.row_concepts[: len(self.vocabulary)]) if self.advice else step
 
-        return beam_search(step_for, torch.arange(len(encoded.memory), device=device), beams, self.spec.max_length + 1)
+        images = torch.arange(len(encoded.memory), device=device)
+        return beam_search(step_for, images, beams, spec.max_length + 1, spec.longest_repeat, spec.as_written)
+
+    def _in_one_letter_case(self, log_probs: Tensor) -> Tensor:
+        """Only a word's likeliest spelling stays, or the beams would fill with one caption."""
+        kin = self._first_spellings.to(log_probs.device).expand_as(log_probs)
+        best = log_probs.scatter_reduce(-1, kin, log_probs, "amax").gather(-1, kin)
+        return log_probs.masked_fill(log_probs < best, -torch.inf)
+
+    @cached_property
+    def _first_spellings(self) -> Tensor:
+        rows: dict[str, int] = {}
+        with torch.inference_mode(False):
+            return torch.tensor([rows.setdefault(word.lower(), row) for row, word in enumerate(self.vocabulary.words)])
 
     def predict(self, features: Tensor, groups: Groups, quick: bool = False) -> list[str]:
         ids = self.search(self.encode(features), 1 if quick else self.spec.beam_size)
         return [self.vocabulary.decode(row) for row in ids[:, 0].tolist()]
 
     def rank(self, features: Tensor, groups: Groups, top: int) -> list[dict[str, float]]:
-        return with_likelihoods(self, features, self.predict(features, groups))
+        """Each caption with the geometric mean of its words' probabilities, whoever chose it."""
+        captions, found = self.predict(features, groups), list[float]()
+        for rows in torch.arange(len(captions)).split(RANKED_AT_ONCE):
+            encoded = self.encode(features[rows])
+            ids = pad_texts([[self.bracket(captions[row])] for row in rows.tolist()], self.device)
+            targets = ids[:, 0, 1:]
+            each = self.log_probs(self.follow(ids, encoded), encoded).gather(2, targets[..., None])[..., 0]
+            found += (each.masked_fill(targets == PAD, 0).sum(1) / (targets != PAD).sum(1)).exp().tolist()
+        return [{caption: likelihood} for caption, likelihood in zip(captions, found, strict=True)]
+
+
+class SubwordCaptioner(Captioner):
+    """It scores only the subwords that its site uses, by vectors that every site derives alike."""
+
+    at_home = ("embedding", "word_bias")
+    text_encoder: TextEncoder | None = None  # needed only to start from
+    decodes_concepts = False
+    regions_per_step = 4
+    captions_per_step = 2
+
+    def __init__(self, spec: ModelSpec, shared: SharedEncoder) -> None:
+        super().__init__(spec, shared, SpatialDecoder(spec.settings))
+        self.embedding.requires_grad_(False)
+        self.phrasebook = None
+        if spec.phrases and shared.concept_map:
+            self.phrasebook = Phrasebook(spec.phrases, self.listed, shared.concept_map)
+
+    def calibrate(self, train: Batches, validate: Callable[[], float]) -> float | None:
+        """With a phrasebook, the site also chooses between that and its decoder."""
+        book, concept_map = self.phrasebook, self.shared.concept_map
+        if book is None or concept_map is None:
+            return super().calibrate(train, validate)
+        book.fit(train, concept_map)
+
+        def score_with(choice: tuple[float, float]) -> float:
+            book.writers_share.fill_(choice[0])
+            self.map_weight.fill_(choice[1])
+            return validate()
+
+        choices = [choice for choice in CHOICES if len(concept_map.columns) or not choice[1]]
+        share, weight = max(choices, key=score_with)
+        book.writers_share.fill_(share)
+        self.map_weight.fill_(weight)
+        return weight
+
+    def predict(self, features: Tensor, groups: Groups, quick: bool = False) -> list[str]:
+        written, book, concept_map = super().predict(features, groups, quick), self.phrasebook, self.shared.concept_map
+        if book is None or concept_map is None or book.writers_share == 1:
+            return written
+        return book.choose(self.listed.images(features), written, concept_map, self.map_weight)
+
+    def rate_of(self, parameter: str) -> float:
+        return DECODER_RATE if parameter.startswith(("decoder.", "trust.")) else 1
+
+    def first_word_vectors(self) -> Tensor:
+        """Subwords of like meaning start near each other. The seeded part keeps any two apart."""
+        words, seeded = self.vocabulary.words, super().first_word_vectors()
+        if cased := [row for row, word in enumerate(words) if word != word.lower()]:
+            own = seeded_vectors([words[row].encode().hex() for row in cased], seeded.shape[1])
+            seeded[cased] = F.normalize(seeded[cased] + own, dim=-1)
+        meanings = self.text_encoder.subword_vectors(words) if self.text_encoder else None
+        return seeded if meanings is None else F.normalize(projected(meanings, seeded.shape[1]) + seeded, dim=-1)

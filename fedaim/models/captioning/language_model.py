@@ -15,8 +15,7 @@ from fedaim.aimnet.shared import SharedEncoder
 from fedaim.data.words import GLUE
 from fedaim.errors import FedaimError
 from fedaim.features.pretrained import Pretrained
-from fedaim.models.captioning.captioner import Captioner
-from fedaim.models.captioning.transformer import TransformerDecoder
+from fedaim.models.captioning.transformer import TransformerCaptioner, TransformerDecoder
 from fedaim.models.encoded import Encoded
 from fedaim.models.spec import LanguageModelSize, ModelSpec
 from fedaim.models.vocabulary import END, SPECIALS, START
@@ -43,7 +42,7 @@ def size_of(source: Pretrained) -> LanguageModelSize:
     return LanguageModelSize(width=config["n_embd"], heads=config["n_head"], layers=config["n_layer"])
 
 
-class LanguageModelCaptioner(Captioner):
+class LanguageModelCaptioner(TransformerCaptioner):
     def __init__(self, spec: ModelSpec, shared: SharedEncoder) -> None:
         assert spec.language_model
         width = spec.language_model.width

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from fedaim.models.captioning.beam_search import State
-from fedaim.models.captioning.spatial import AttendingLstm
+from fedaim.models.captioning.captioner import AttendingLstm
 from fedaim.settings.model import ModelSettings
 
 

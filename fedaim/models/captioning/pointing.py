@@ -13,9 +13,8 @@ from fedaim.eval.results import Pointer
 from fedaim.features.batches import Groups
 from fedaim.features.frames import middle_frame
 from fedaim.features.regions import BOX, CONFIDENCE, LABEL, overlap_ratios
-from fedaim.models.captioning.captioner import Captioner
+from fedaim.models.captioning.captioner import Captioner, RegionAttention
 from fedaim.models.captioning.nbt import NbtDecoder
-from fedaim.models.captioning.spatial import RegionAttention
 from fedaim.models.encoded import Encoded
 from fedaim.models.seam import Explanation
 from fedaim.models.spec import ModelSpec

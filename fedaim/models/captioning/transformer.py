@@ -1,13 +1,19 @@
 """A transformer decoder with cached decoding."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 
 from fedaim.aimnet.blocks import attend, join_heads, split_heads
 from fedaim.aimnet.dropout import Dropout
+from fedaim.features.batches import Groups
 from fedaim.models.captioning.beam_search import State
+from fedaim.models.captioning.captioner import Captioner
 from fedaim.models.captioning.prefixes import AllPlaces, Prefixes
+from fedaim.models.encoded import Encoded
 from fedaim.models.spec import LanguageModelSize
+from fedaim.models.vocabulary import PAD
 from fedaim.settings.model import ModelSettings
 
 LAYERS = 2
@@ -78,3 +84,15 @@ class Layer(nn.Module):
         regions = join_heads(attend(queries, image[0], image[1]))
         x = x + self.dropout(self.image_out(packing.pack(regions)))
         return x + self.dropout(self.ffn(x)), k, v
+
+
+class TransformerCaptioner(Captioner):
+    """Captions that begin alike share that beginning's work."""
+
+    def loss_of(self, ids: Tensor, encoded: Encoded, groups: Groups) -> Tensor:
+        prefixes, targets = Prefixes(ids), ids[..., 1:]
+        image, words = self.decoder.prepare(encoded.memory), self.read(ids[..., :-1], encoded)
+        hidden, _ = self.decoder.packed(image, words, prefixes)
+        evidence = None if encoded.evidence is None else encoded.evidence[prefixes.images]
+        log_probs = self.log_probs(hidden[:, None], replace(encoded, evidence=evidence))
+        return -log_probs.flatten().gather(0, (prefixes.rows * log_probs.shape[-1] + targets)[targets != PAD]).mean()

@@ -8,16 +8,16 @@ from torch.nn import functional as F
 
 from fedaim.aimnet.blocks import zeroed
 from fedaim.features.batches import Groups
+from fedaim.models.aimnet_input import AimNetInput
 from fedaim.models.encoded import Encoded
-from fedaim.models.reader import AimNetReader
-from fedaim.models.vqa.matching import MatchingAnswerer
+from fedaim.models.vqa.answerer import MatchingAnswerer
 from fedaim.settings.model import REGION_GRID
 
 PROPOSAL_WEIGHTS = (0.0, 0.25, 0.5, 0.75, 0.9)  # a site picks one on its validation split
 PROPOSALS = 20
 
 
-class ImageReader(AimNetReader):
+class ImageReader(AimNetInput):
     decodes_concepts = False
     image_noise = 1.0
 
@@ -31,7 +31,7 @@ class Bridge(nn.Module):
 
     proposal_weight: Tensor
 
-    def __init__(self, reader: AimNetReader, width: int) -> None:
+    def __init__(self, reader: AimNetInput, width: int) -> None:
         """`width` is the language model's."""
         super().__init__()
         self.reader = reader

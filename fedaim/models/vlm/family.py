@@ -17,11 +17,11 @@ from fedaim.features.cache import FeatureCache
 from fedaim.features.extraction import FeatureFacts, Features
 from fedaim.features.pretrained import Pretrained
 from fedaim.machine.terminal import log
+from fedaim.models.aimnet_input import AimNetInput
 from fedaim.models.building import STATISTICS_IMAGES, bare_spec
 from fedaim.models.captioning.beam_search import LENGTH_PENALTY
 from fedaim.models.common_texts import Cohorts, common_answers, longest_of_several
-from fedaim.models.public import MatchingFamily
-from fedaim.models.reader import AimNetReader
+from fedaim.models.default_families import MatchingFamily
 from fedaim.models.seam import Arm, Cost, Family, Schedule
 from fedaim.models.spec import ModelSpec
 from fedaim.models.texts import CAPTIONS_PER_STEP
@@ -31,8 +31,7 @@ from fedaim.models.vlm.language import Language, language_of
 from fedaim.models.vlm.model import VlmModel, VlmSpec
 from fedaim.models.vlm.source import open_vlm, source_of
 from fedaim.models.vlm.tower import OwnExtractor, Tower
-from fedaim.models.vqa.answerer import QUESTIONS_PER_STEP, frequent_answers
-from fedaim.models.vqa.matching import MAX_ANSWERS
+from fedaim.models.vqa.answerer import MAX_ANSWERS, QUESTIONS_PER_STEP, frequent_answers
 from fedaim.settings.base import Task
 from fedaim.settings.member import Member, Tuning
 from fedaim.settings.model import FeatureSettings, ModelSettings
@@ -103,7 +102,7 @@ class VlmFamily(Family):
         spec = VlmSpec.model_validate(
             {**description, "tuning": with_earlier_values(Tuning, description["tuning"], source)}
         )
-        reader: AimNetReader | None = None
+        reader: AimNetInput | None = None
         if (bridge := description["bridge"]) and "vqa" in spec.tasks:
             reader = MatchingFamily().rebuild_one(bridge, source)
         elif bridge:
@@ -158,7 +157,7 @@ def _language(member: Member) -> Language:
     return language_of(open_vlm(member.language_model))
 
 
-def _reader(plan: Plan, member: Member, train: Batches, facts: FeatureFacts) -> AimNetReader:
+def _reader(plan: Plan, member: Member, train: Batches, facts: FeatureFacts) -> AimNetInput:
     first = replace(train, cache=FeatureCache(train.cache.extractor))  # without the model's own tokens
     if asked := first.of_task("vqa"):
         return MatchingFamily().build_one(plan, Member(name=member.name, task="vqa", decoder="matching"), asked, facts)

@@ -15,8 +15,8 @@ from fedaim.errors import FedaimError
 from fedaim.features.batches import Batches, Groups, of_task
 from fedaim.features.frames import lengths_of, mean_frame
 from fedaim.features.joined import apart
+from fedaim.models.aimnet_input import AimNetInput
 from fedaim.models.encoded import Encoded
-from fedaim.models.reader import AimNetReader
 from fedaim.models.seam import Explanation, LocalModel, Loss, Pass
 from fedaim.models.text.spelling import spelling_vectors
 from fedaim.models.texts import CAPTIONS_PER_STEP, some_of
@@ -60,7 +60,7 @@ class VlmModel(LocalModel):
     validated: Tensor  # with the bridge and without it
     _remembered: dict[object, list[dict[str, float]]] | None = None  # replies, while only the proposals change
 
-    def __init__(self, spec: VlmSpec, reader: AimNetReader | None) -> None:
+    def __init__(self, spec: VlmSpec, reader: AimNetInput | None) -> None:
         super().__init__()
         self.spec, self.tasks = spec, spec.tasks
         self.language = language_of(open_vlm(spec.language_model))

@@ -9,8 +9,8 @@ from torch.nn import functional as F
 from fedaim.aimnet.blocks import zeroed
 from fedaim.aimnet.shared import SharedEncoder
 from fedaim.features.regions import BOX
+from fedaim.models.aimnet_input import rows_apart
 from fedaim.models.encoded import Encoded
-from fedaim.models.reader import rows_apart
 from fedaim.models.spec import ModelSpec
 from fedaim.models.texts import pad_texts
 from fedaim.models.vocabulary import PAD, UNKNOWN

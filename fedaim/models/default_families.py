@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
+import numpy as np
+
 from fedaim.aimnet.shared import SharedEncoder
 from fedaim.data.samples import Sample
 from fedaim.data.words import split_words
@@ -10,18 +12,19 @@ from fedaim.features.batches import Batches
 from fedaim.features.extraction import FeatureFacts, Features
 from fedaim.features.pretrained import Pretrained
 from fedaim.models.building import spread, texts_of
+from fedaim.models.captioning.captioner import SubwordCaptioner
 from fedaim.models.captioning.phrasebook import phrases_of
-from fedaim.models.captioning.subword import SubwordCaptioner
 from fedaim.models.on_aimnet import AimNetModel
 from fedaim.models.paper import PaperFamily
 from fedaim.models.spec import MAX_LENGTH, ModelSpec
 from fedaim.models.text.encoder import TextEncoder, open_text_encoder
-from fedaim.models.text.subwords import SubwordVocabulary, used_subwords
-from fedaim.models.vqa.answerer import frequent_answers
-from fedaim.models.vqa.matching import MAX_ANSWERS, MatchingAnswerer
+from fedaim.models.text.subwords import SubwordVocabulary, longest_repeat, used_subwords
+from fedaim.models.vqa.answerer import MAX_ANSWERS, MatchingAnswerer, frequent_answers
 from fedaim.settings.base import Task
 from fedaim.settings.member import Member
 from fedaim.settings.schema import Plan
+
+FEWEST_REPEATED = 2  # subwords in a run that any captioner may say again
 
 
 class _OnTextEncoder(PaperFamily):
@@ -39,9 +42,16 @@ class SubwordFamily(_OnTextEncoder):
     def describe(self, plan: Plan, member: Member, samples: Sequence[Sample], spec: ModelSpec) -> ModelSpec:
         captions = texts_of(member.task, samples)
         subwords = used_subwords(captions, _encoder_of(plan))
-        longest = max(map(len, map(SubwordVocabulary(subwords).encode, captions)))
-        phrases = phrases_of(samples) if plan.model.concept_map else []
-        return spec.model_copy(update={"words": subwords, "max_length": min(longest, MAX_LENGTH), "phrases": phrases})
+        spelled = list(map(SubwordVocabulary(subwords).encode, captions))
+        repeats = [longest_repeat(ids) for ids in spread(spelled)]
+        described = {
+            "words": subwords,
+            "as_written": True,
+            "max_length": min(max(map(len, spelled)), MAX_LENGTH),
+            "longest_repeat": max(FEWEST_REPEATED, int(np.percentile(repeats, 99, method="higher"))),
+            "phrases": phrases_of(samples) if plan.model.concept_map else [],
+        }
+        return spec.model_copy(update=described)
 
     def assemble(self, spec: ModelSpec, shared: SharedEncoder) -> AimNetModel:
         return SubwordCaptioner(spec, shared)

@@ -22,6 +22,7 @@ from fedaim.models.encoded import Encoded, look_up
 from fedaim.models.listed_words import ListedWords
 from fedaim.models.released.advice import Advice, convert
 from fedaim.models.spec import ModelSpec
+from fedaim.models.text.subwords import SubwordVocabulary
 from fedaim.models.vocabulary import ConceptIndex, Vocabulary
 from fedaim.settings.model import REGIONS
 
@@ -29,14 +30,13 @@ from fedaim.settings.model import REGIONS
 CLEAR_EVIDENCE, NEAR_THE_BEST = 1.0, 0.6
 
 
-class AimNetReader(nn.Module):
+class AimNetInput(nn.Module):
     feature_mean: Tensor
     feature_scale: Tensor
     usual_scores: Tensor
     concept_rows: Tensor
     row_concepts: Tensor
     map_weight: Tensor
-    vocabulary_kind = Vocabulary
     decodes_concepts = True  # whether the decoder needs the vectors of concepts that are not in its vocabulary
     # Added in training to the standardised features, so that a small site does not learn its images by heart.
     image_noise = 0.0
@@ -45,7 +45,7 @@ class AimNetReader(nn.Module):
     def __init__(self, spec: ModelSpec, shared: SharedEncoder) -> None:
         super().__init__()
         self.spec, self.shared = spec, shared
-        self.vocabulary, self.concept_index = self.vocabulary_kind(spec.words), ConceptIndex(spec.concepts)
+        self.vocabulary, self.concept_index = vocabulary_of(spec), ConceptIndex(spec.concepts)
         # One table for text and concepts: the vocabulary, then the concepts that it lacks.
         rows, size = [], len(self.vocabulary)
         for word in spec.concepts:
@@ -188,6 +188,10 @@ class AimNetReader(nn.Module):
             [self.spec.concepts[i] for i in row.argsort(descending=True, stable=True)[: int((row > least).sum())]]
             for row, least in zip(scores.cpu(), bar.cpu(), strict=True)
         ]
+
+
+def vocabulary_of(spec: ModelSpec) -> Vocabulary:
+    return SubwordVocabulary(spec.words, spec.as_written) if spec.decoder == "subword" else Vocabulary(spec.words)
 
 
 def home_parameter(rows: int, *shape: int) -> nn.Parameter | None:
