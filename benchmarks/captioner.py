@@ -20,6 +20,7 @@ from transformers.modeling_outputs import BaseModelOutput
 from fedaim.data.dataset import load_dataset
 from fedaim.features.batches import Batches, Groups
 from fedaim.features.extraction import Features
+from fedaim.features.seen import Seen
 from fedaim.machine.devices import autocast, pick_device
 from fedaim.models.captioning.beam_search import LENGTH_PENALTY
 from fedaim.models.captioning.captioner import CAPTIONS_PER_STEP, Captioner
@@ -52,17 +53,17 @@ class Theirs(nn.Module):
         self.model.encoder.requires_grad_(False)  # never runs: its output is given
         self.project = nn.Sequential(deepcopy(like.shared.aimnet.visual), deepcopy(like.shared.aimnet.mapping))
 
-    def loss(self, features: Tensor, groups: Groups) -> Tensor:
+    def loss(self, seen: Seen, groups: Groups) -> Tensor:
         captions = [group[0].references[:CAPTIONS_PER_STEP] for group in groups]
         rows = [torch.tensor(self.bracket(text)[1:]) for texts in captions for text in texts]
         labels = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-100).to(DEVICE)
         counts = torch.tensor([len(texts) for texts in captions], device=DEVICE)
-        memory = self.project(features.float()).repeat_interleave(counts, dim=0)
+        memory = self.project(seen.mean_frame().float()).repeat_interleave(counts, dim=0)
         return self.model(encoder_outputs=(memory,), labels=labels).loss
 
-    def predict(self, features: Tensor, groups: Groups) -> list[str]:
+    def predict(self, seen: Seen, groups: Groups) -> list[str]:
         ids = self.model.generate(
-            encoder_outputs=BaseModelOutput(last_hidden_state=self.project(features.float())),
+            encoder_outputs=BaseModelOutput(last_hidden_state=self.project(seen.mean_frame().float())),
             **{"num_beams": self.spec.beam_size, "max_new_tokens": self.spec.max_length + 1},
             **{"length_penalty": LENGTH_PENALTY, "early_stopping": True, "suppress_tokens": [UNKNOWN]},
             **{"decoder_start_token_id": START, "eos_token_id": END, "pad_token_id": PAD},
@@ -74,10 +75,10 @@ def training(model: nn.Module) -> Callable[[Tensor, Groups], None]:
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimiser = torch.optim.AdamW(parameters, lr=1e-3, fused=True)
 
-    def step(features: Tensor, groups: Groups) -> None:
+    def step(seen: Seen, groups: Groups) -> None:
         optimiser.zero_grad()
         with autocast(DEVICE):
-            loss = model.train().loss(features, groups)
+            loss = model.train().loss(seen, groups)
         loss.backward()
         nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
         optimiser.step()
@@ -86,9 +87,9 @@ def training(model: nn.Module) -> Callable[[Tensor, Groups], None]:
 
 
 def writing(model: nn.Module, captions: list[str]) -> Callable[[Tensor, Groups], None]:
-    def step(features: Tensor, groups: Groups) -> None:
+    def step(seen: Seen, groups: Groups) -> None:
         with torch.inference_mode(), autocast(DEVICE):
-            captions.extend(model.eval().predict(features, groups))
+            captions.extend(model.eval().predict(seen, groups))
 
     return step
 
@@ -96,13 +97,13 @@ def writing(model: nn.Module, captions: list[str]) -> Callable[[Tensor, Groups],
 def race(title: str, batches: Iterable[tuple[Tensor, Groups]], sides: dict[str, Callable[..., None]]) -> None:
     """The sides take turns at each batch, so that a busy machine slows all alike."""
     rates: dict[str, list[float]] = {name: [] for name in sides}
-    for features, groups in batches:
+    for seen, groups in batches:
         for name, step in sides.items():
             started = time.perf_counter()
-            step(features.to(DEVICE), groups)
+            step(seen.to(DEVICE), groups)
             if DEVICE.type == "cuda":
                 torch.cuda.synchronize()
-            rates[name].append(len(features) / (time.perf_counter() - started))
+            rates[name].append(len(seen) / (time.perf_counter() - started))
     print(title)
     for name, each in rates.items():
         print(f"  {name:20} {median(each):8.0f} a second {median(each) / median(rates[PEER]):6.2f} x")
@@ -111,10 +112,10 @@ def race(title: str, batches: Iterable[tuple[Tensor, Groups]], sides: dict[str, 
 def main(file: Path) -> None:
     transformers.logging.set_verbosity_error()
     plan = load_federation(file, {"model.concept_map": False})
-    client, features = plan.clients[0].replace(decoder="transformer"), Features(plan.features)
+    client, seen = plan.clients[0].replace(decoder="transformer"), Features(plan.features)
     dataset = load_dataset(client)
-    facts = features.prepare(dataset)
-    train, val = (Batches.of(dataset, split, features.cache) for split in ("train", "val"))
+    facts = seen.prepare(dataset)
+    train, val = (Batches.of(dataset, split, seen.cache) for split in ("train", "val"))
     plain = plan.model.replace(aligning=False, integrating=False)
     ours = new_model(plan.replace(model=plain), client, train, facts)
     models = {PEER: Theirs(ours), "fedaim": ours, "fedaim with aimNet": new_model(plan, client, train, facts)}

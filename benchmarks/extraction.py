@@ -47,7 +47,7 @@ def main(folder: Path, name: str) -> None:
         with tempfile.TemporaryDirectory() as os.environ["FEDAIM_CACHE"]:
             cache, digests = FeatureCache(backbone), {image: dataset.digests[image] for image in chosen}
             cache.fill(Dataset(folder, {}, digests))
-            return cache.load(list(digests.values()))
+            return cache.load(list(digests.values())).mean_frame().numpy()
 
     rates: dict[str, list[float]] = {"plain loop": [], "fedaim": []}
     found = {}

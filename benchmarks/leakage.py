@@ -30,7 +30,7 @@ RIDGE = 0.01
 
 def inputs_and_words(concept_map: ConceptMap, examples: Sequence[Examples]) -> tuple[Tensor, Tensor]:
     images, questions = (torch.cat([getattr(some, key) for some in examples]) for key in ("images", "questions"))
-    inputs = concept_map.inputs(images.float(), None if questions.isnan().any() else questions.float())
+    inputs = concept_map.inputs(images.float(), questions.float() if examples[0].is_asked.all() else None)
     words = torch.cat([some.words.to_dense() for some in examples])[:, concept_map.columns]
     return inputs.double(), F.normalize(words, p=1, dim=1).double()
 
@@ -49,7 +49,7 @@ def main(file: Path) -> None:
     for dataset in datasets:
         concepts = features.prepare(dataset).concepts
     trains = [Batches.of(dataset, "train", features.cache) for dataset in datasets]
-    width = trains[0].take([0])[0].shape[-1]
+    width = trains[0].take([0])[0].frames.shape[-1]
     listed, concept_map = ListedWords(concepts, width), ConceptMap(width, len(concepts), plan.model.width)
     sites = [listed.examples(train) for train in trains]
 

@@ -12,7 +12,7 @@ import fedaim
 from fedaim.settings import catalog
 
 PACKAGE = Path(fedaim.__file__).parent
-SEAM = {"families", "folder", "pruning", "seam"}
+SEAM = {"abilities", "families", "folder", "pruning", "seam"}
 
 
 def nodes_outside_models():

@@ -22,14 +22,27 @@ FAINTEST = 1e-5  # a gradient well below this length moves nothing
 CENTRE, USES, WEIGHT, EFFORT = (CONCEPT_MAP + name for name in ("centre", "uses", "weight", "effort"))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Examples:
     """All the samples of some patients."""
 
     images: Tensor  # (N, F), the whole-image vectors
-    questions: Tensor  # (N, F); NaN for a caption
+    questions: Tensor  # (N, F)
+    is_asked: Tensor  # (N,), false for a caption
     words: Tensor  # (N, entries), sparse: how each sample's texts divide among the entries
-    patients: Tensor  # (N,), numbered from 0
+    patients: Tensor  # (N,), numbered from 0. Each one's samples are together
+    keeps_inputs: bool = False  # they change only with the map's centre, and take 17 kB a sample
+    _kept: tuple[Tensor, Tensor] | None = None
+
+    def inputs(self, concept_map: ConceptMap) -> Tensor:
+        if self._kept and torch.equal(self._kept[0], concept_map.centre):
+            return self._kept[1]
+        images, questions = (part.to(concept_map.weight.device).float() for part in (self.images, self.questions))
+        inputs = images.new_empty(len(images), len(concept_map.weight))
+        inputs[self.is_asked] = concept_map.inputs(images[self.is_asked], questions[self.is_asked])
+        inputs[~self.is_asked] = concept_map.inputs(images[~self.is_asked])
+        self._kept = (concept_map.centre.clone(), inputs) if self.keeps_inputs else None
+        return inputs
 
 
 @dataclass(frozen=True)
@@ -49,12 +62,10 @@ class MapTeacher:
             parameter.copy_(torch.tensor(weights[CONCEPT_MAP + name]))
 
 
-def errors_of(concept_map: ConceptMap, images: Tensor, questions: Tensor, words: Tensor) -> tuple[Tensor, Tensor]:
+def errors_of(concept_map: ConceptMap, some: Examples) -> tuple[Tensor, Tensor]:
     """Each sample's input and error. Its gradient is their outer product."""
-    inputs, is_asked = images.new_empty(len(images), len(concept_map.weight)), ~questions[:, 0].isnan()
-    inputs[is_asked] = concept_map.inputs(images[is_asked], questions[is_asked])
-    inputs[~is_asked] = concept_map.inputs(images[~is_asked])
-    wanted = F.normalize(words[:, concept_map.columns], p=1, dim=1)
+    inputs = some.inputs(concept_map)
+    wanted = F.normalize(some.words.to(inputs.device).to_dense()[:, concept_map.columns], p=1, dim=1)
     return inputs, wanted - wanted.sum(1, keepdim=True) * concept_map(inputs).exp()
 
 
@@ -65,12 +76,11 @@ def summed_terms(concept_map: ConceptMap, examples: Iterable[Examples], images: 
     columns, device = concept_map.columns, concept_map.weight.device
     for some in examples:
         words, patients = some.words.to(device).to_dense(), some.patients.to(device)
-        vectors, questions = some.images.to(device).float(), some.questions.to(device).float()
         votes = 1 / patients.bincount()[patients]  # one for each patient
-        sums[CENTRE] += votes @ F.normalize(vectors, dim=1)
+        sums[CENTRE] += votes @ F.normalize(some.images.to(device).float(), dim=1)
         sums[USES] += votes @ words
         if len(columns):
-            inputs, errors = errors_of(concept_map, vectors, questions, words)
+            inputs, errors = errors_of(concept_map, some)
             lengths = errors.new_zeros(len(errors)).index_add_(0, patients, errors.norm(dim=1))
             sums[WEIGHT][:, : len(columns)] += inputs.T @ (errors / lengths.clamp(min=CLIP)[patients, None])
     return {name: (tensor / images).cpu().numpy() for name, tensor in sums.items()}
@@ -79,20 +89,24 @@ def summed_terms(concept_map: ConceptMap, examples: Iterable[Examples], images: 
 def map_step(weights: Arrays, mean: Arrays, moments: Arrays) -> Arrays:
     """The map after a round whose terms have this mean. The first round sets only the centre and the columns.
 
-    The step is Nesterov's, sized by AdaGrad. There is no penalty: the few rounds keep the weights small.
+    There is no penalty: the few rounds keep the weights small.
     """
     patients = max(float(mean[USES].sum()), 1e-30)
     moments["rounds"] = rounds = moments.get("rounds", np.zeros(1, np.float32)) + 1
     # A running mean, so that a site that misses a round does not lose its words.
     uses = weights[USES] + (np.clip(mean[USES] / patients, 0, 1) - weights[USES]) / rounds
     centre = weights[CENTRE] if weights[USES].any() else np.clip(mean[CENTRE] / patients, -1, 1)
-    gradient = mean[WEIGHT]
-    effort = weights[EFFORT] + np.square(gradient).sum(0).max()
-    velocity = MOMENTUM * moments.get("velocity", 0.0) + gradient
-    weight = weights[WEIGHT] + STEP / (np.sqrt(effort) + FAINTEST) * (gradient + MOMENTUM * velocity)
+    weight, effort = descend(weights, mean[WEIGHT], moments, STEP)
     before, after = (columns_of(torch.tensor(shares)).numpy() for shares in (weights[USES], uses))
-    moments["velocity"] = _rearranged(velocity, before, after)
+    moments["velocity"] = _rearranged(moments["velocity"], before, after)
     return {CENTRE: centre, USES: uses, WEIGHT: _rearranged(weight, before, after), EFFORT: effort}
+
+
+def descend(weights: Arrays, gradient: np.ndarray, moments: Arrays, step: float) -> tuple[np.ndarray, np.ndarray]:
+    """Nesterov's step, sized by AdaGrad. Returns the weight and the effort."""
+    effort = weights[EFFORT] + np.square(gradient).sum(0).max()
+    velocity = moments["velocity"] = MOMENTUM * moments.get("velocity", 0.0) + gradient
+    return weights[WEIGHT] + step / (np.sqrt(effort) + FAINTEST) * (gradient + MOMENTUM * velocity), effort
 
 
 def _rearranged(matrix: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:

@@ -47,21 +47,21 @@ class VisualInput(nn.Module):
                 if name.endswith("out_proj.weight"):  # like the attention blocks, start as the identity
                     nn.init.zeros_(parameter)
 
-    def forward(self, features: Tensor, kept: Tensor | None = None) -> Tensor:
+    def forward(self, frames: Tensor, lengths: Tensor, kept: Tensor | None = None) -> Tensor:
         """`kept` lists the regions that are wanted, if not all are."""
-        if features.ndim == 4:
-            regions = self._of_frames(features)
+        if frames.shape[1] > 1:
+            regions = self._of_frames(frames, lengths)
             return regions if kept is None else regions[:, kept]
+        features = frames[:, 0]
         if kept is not None and self.grid == REGION_GRID and isinstance(self.encoder, nn.Identity):
             regions = self.cell(features[:, 1 + kept]) + self.positions[kept]
         else:
-            regions = self._regions(features[:, None])[:, 0]
+            regions = self._regions(frames)[:, 0]
             regions = regions if kept is None else regions[:, kept]
         return regions + self.whole(self.dropout(features[:, :1]))
 
-    def _of_frames(self, features: Tensor) -> Tensor:
+    def _of_frames(self, features: Tensor, lengths: Tensor) -> Tensor:
         """Samples of one length go together, so that no scan and no mean ever meets padding."""
-        lengths = features[:, :, 0, 0].isnan().logical_not().sum(1)
         parts = []
         for length in lengths.unique().tolist():
             frames = features[lengths == length, :length]
@@ -91,13 +91,12 @@ class AimNet(nn.Module):
         if settings.mapping:
             self.mapping = nn.Sequential(nn.Linear(width, width), nn.Tanh(), nn.Linear(width, width))
 
-    def forward(self, features: Tensor, concepts: Tensor | None, kept: Tensor | None = None) -> Tensor:
-        """features (B, 1 + cells, F) and embedded concepts (B, 36, width), best first > (B, 36, width)
+    def forward(self, frames: Tensor, lengths: Tensor, concepts: Tensor | None, kept: Tensor | None = None) -> Tensor:
+        """frames (B, T, 1 + cells, F) and embedded concepts (B, 36, width), best first > (B, 36, width)
 
-        Samples of several frames come as (B, T, 1 + cells, F), padded with NaN.
         With `kept`, only those of the 36 regions take part. `concepts` then holds those ranks alone.
         """
-        visual = self.visual(features, kept)
+        visual = self.visual(frames, lengths, kept)
         if concepts is None or self.ranks is None:
             mapped = self.mapping(visual)
         else:

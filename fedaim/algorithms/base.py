@@ -27,6 +27,8 @@ class Algorithm(ABC):
 
     # False if the site's optimiser leaves the part alone, so that only `step` ever changes it.
     follows_training: ClassVar[bool] = True
+    # Under privacy.epsilon: how far one group can move the contribution, as a Euclidean length.
+    group_bound: ClassVar[float | None] = None
 
     def __init__(self, agreement: Agreement, part: Part) -> None:
         self.agreement, self.part = agreement, part

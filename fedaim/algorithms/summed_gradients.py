@@ -3,18 +3,23 @@
 from typing import Any
 
 from fedaim.aimnet.map_learning import map_step
+from fedaim.aimnet.private_map import UNIT, bounded_terms, private_step
 from fedaim.algorithms.base import Algorithm, SiteRound
 from fedaim.storage.checkpoints import Arrays
 
 
 class SummedGradients(Algorithm):
     follows_training = False
+    group_bound = UNIT
 
     def prepare(self, model: Any, train: Any) -> None:
         self._teacher = model.map_teacher(train)
 
     def contribution(self, local: SiteRound) -> Arrays:
-        return self._teacher.terms()
+        teacher = self._teacher
+        return (
+            bounded_terms(teacher.concept_map, teacher.examples) if self.agreement.privacy.epsilon else teacher.terms()
+        )
 
     def step(self, weights: Arrays, mean: Arrays, memory: Arrays) -> Arrays:
-        return map_step(weights, mean, memory)
+        return (private_step if self.agreement.privacy.epsilon else map_step)(weights, mean, memory)

@@ -10,7 +10,7 @@ import tomli_w
 import typer
 from rich.filesize import decimal
 
-from fedaim.cli.console import print_json, print_table, say, tell
+from fedaim.cli.console import print_json, print_table, say, tell, tell_epsilon
 from fedaim.cli.options import FederationFile, FollowLinks, JsonFlag, Overrides
 from fedaim.errors import FedaimError
 from fedaim.machine.terminal import log
@@ -49,10 +49,11 @@ def check(
 
         write_atomically(preview, sheet(datasets, federation.features.frames), mode=0o600)
         tell(f"Wrote {preview}")
-    from fedaim.features.frames import sampling_notes
-    from fedaim.models.families import try_loading
+    from fedaim.features.extraction import sampling_notes
+    from fedaim.models.families import check_encoder, try_loading
     from fedaim.training.estimate import estimate
 
+    check_encoder(federation, federation.clients)
     try_loading(federation, federation.clients)
     clients = {client.name: summarise(client.task, datasets[client.name]) for client in federation.clients}
     for client in (client for client in federation.clients if client.also):
@@ -60,6 +61,7 @@ def check(
     for name, dataset in datasets.items():
         for note in sampling_notes(dataset, federation.features.frames):
             log.warning("%s: %s", name, note)
+    tell_epsilon(federation)
     overlaps, forecast = find_overlaps(datasets), estimate(federation, datasets)
     if as_json:
         print_json({"clients": clients, "overlaps": [asdict(o) for o in overlaps], "estimate": forecast})
@@ -105,14 +107,16 @@ def _duration(seconds: int) -> str:
 
 
 def _print_client(name: str, summary: dict[str, Any]) -> None:
+    from fedaim.data.reading import reading_of
     from fedaim.data.samples import examples
 
-    text = "question" if summary["task"] == "vqa" else "caption"
+    text = reading_of(summary["task"]).text
     rows = [(split, f"{n['images']:,}", f"{n['texts']:,}") for split, n in summary["splits"].items()]
     print_table(["split", "images", f"{text}s"], rows, f"{name} ({summary['task']})")
     say("Words in a {}: {shortest} to {longest}, {mean:.1f} on average.".format(text, **summary["words"]))
-    if answers := summary.get("commonest_answers"):
-        say("Commonest answers: " + ", ".join(f"{answer} ({count:,})" for answer, count in answers.items()))
+    for key in (key for key in summary if key.startswith("commonest_")):
+        listed = ", ".join(f"{reference} ({count:,})" for reference, count in summary[key].items())
+        say(f"{key.replace('_', ' ').capitalize()}: {listed}")
     say(f"Skipped: {len(summary['skipped'])}")
     for skip in summary["skipped"]:
         say(f"  {skip['item']} {skip['reason']}")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fedaim.cli.console import print_table, say, tell
+from fedaim.cli.console import print_table, say, tell, tell_epsilon
 from fedaim.cli.options import FederationFile, Forget, From, Out, Overrides
 from fedaim.cli.training import print_results
 from fedaim.settings.file import load_agreement, parse_overrides
@@ -22,7 +22,9 @@ def provision(
     """Write a kit of keys and agreed settings for the server and for each site."""
     from fedaim.launch.deploy.provisioning import provision as write_kits
 
-    server_kit, *site_kits = write_kits(load_agreement(file, parse_overrides(overrides)), address, out)
+    agreement = load_agreement(file, parse_overrides(overrides))
+    server_kit, *site_kits = write_kits(agreement, address, out)
+    tell_epsilon(agreement)
     say(f"The server's kit: {server_kit}")
     for kit in site_kits:
         say(f"Send {kit} to {kit.name} alone, privately.")

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import signal
 import sys
 from collections.abc import Callable
@@ -72,6 +73,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may not have every script
     house_libraries()
+    # Threads that spin while they wait would burn the time of a busy machine. It must be set before torch loads.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     # Stopped by a service manager, a command winds down as after Ctrl-C: a site signs off, and drafts are removed.
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

@@ -14,7 +14,7 @@ from PIL.Image import Image
 
 from fedaim.api import load_model
 from fedaim.cli.console import beside_floor, print_json, print_scores, print_slices, say, tell
-from fedaim.cli.options import ColumnNames, Encoding, FollowLinks, JsonFlag, Out, Rule, column_names
+from fedaim.cli.options import ColumnNames, Encoding, Findings, FollowLinks, JsonFlag, Out, Rule, column_names
 from fedaim.errors import FedaimError
 from fedaim.eval.vqa import VqaRule
 from fedaim.settings.data import DataSettings
@@ -53,7 +53,7 @@ def caption(
     decoder: Decoder = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Describe images."""
+    """Describe images, or label them."""
     from fedaim.data.images.loose import usable_images
 
     files = usable_images(images)
@@ -116,7 +116,9 @@ def _show(subject: str, text: str, row: dict[str, Any], is_first: bool) -> None:
         tell(NOT_CALIBRATED, "dim")
     say(subject + worded(text, row["unsure"]))
     if "caption" in row and row["calibrated"]:
-        tell(f"  Confidence: {row['confidence']:.0%} of its words are expected to be right", "dim")
+        tell(f"  Confidence: {row['confidence']:.0%} of it is expected to be right", "dim")
+    if labels := list(row.get("labels", {}).items())[:5]:
+        tell(f"  Likeliest: {', '.join(f'{name} ({chance:.0%})' for name, chance in labels)}", "dim")
     if row["concepts"]:
         tell(f"  Concepts: {', '.join(row['concepts'])}", "dim")
     for case in row.get("similar", ()):
@@ -180,6 +182,7 @@ def evaluate(
     follow_links: FollowLinks = False,
     encoding: Encoding = "utf-8",
     columns: ColumnNames = None,
+    findings: Findings = None,
     rule: Rule = VqaRule.official,
     task: Annotated[str | None, typer.Option(help="captioning or vqa, for a model that does both.")] = None,
     decoder: Decoder = None,
@@ -189,14 +192,14 @@ def evaluate(
     from fedaim.inference.evaluation import evaluate as evaluate_model
 
     loaded = load_model(model, decoder=decoder)
-    given = {"images": images, "test": test, "encoding": encoding, "follow_links": follow_links}
+    given = {"images": images, "test": test, "encoding": encoding, "follow_links": follow_links, "findings": findings}
     data = check_settings(
         DataSettings, {**given, "task": task or loaded.task, "columns": column_names(columns)}, "options"
     )
     if data.task not in loaded.tasks:
         raise FedaimError(f"--task: {model} was trained for {loaded.task} alone. Leave --task out.")
     scores, assessment = evaluate_model(loaded, data, out, shuffle_images, rule)
-    print_scores(scores if as_json else beside_floor(scores, assessment.floor), as_json)
+    print_scores(scores if as_json else beside_floor(data.task, scores, assessment.floor), as_json)
     if not as_json:
         print_slices(assessment)
     tell(f"Predictions: {out / 'predictions.json'}")

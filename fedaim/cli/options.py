@@ -39,3 +39,8 @@ Overrides = Annotated[
 
 def column_names(assignments: list[str] | None) -> dict[str, str]:
     return {field: header for field, _, header in (text.partition("=") for text in assignments or ())}
+
+
+Findings = Annotated[
+    str | None, typer.Option(metavar="chest|FILE", help="Also score reports by the findings of this list.")
+]

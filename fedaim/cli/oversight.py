@@ -105,6 +105,7 @@ def audit(
     as_json: JsonFlag = False,
 ) -> None:
     """Write a page for a privacy officer: what left each site, to whom, and what it could reveal."""
+    from fedaim.clients.privacy import WEAK, Spent, described
     from fedaim.oversight.audit import audit as read_audit
     from fedaim.oversight.audit_page import audit_json, audit_page
 
@@ -118,6 +119,13 @@ def audit(
         for name, sent in found.sites.items():
             if sent.bytes is not None:
                 say(f"{name} sent {sent.messages:,} messages, {decimal(sent.bytes)} in {scope}.")
+            if sent.epsilon is not None:
+                spent = described(Spent(sent.epsilon, None, sent.own_message_epsilon), found.agreement.privacy)
+                say(f"{name} {'may spend' if sent.bytes is None else 'has spent'} epsilon {spent}")
+            elif sent.no_epsilon_because:
+                say(f"For {name}'s data no epsilon holds. {sent.no_epsilon_because}.")
+    if weak := [name for name, sent in found.sites.items() if (sent.epsilon or 0) > WEAK]:
+        tell(f"Warning: epsilon is above {WEAK} for {', '.join(weak)}.", "yellow")
     if out or not as_json:
         page = out or folder / (f"audit-{site}.html" if site else "audit.html")
         write_atomically(page, audit_page(found))

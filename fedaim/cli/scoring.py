@@ -7,11 +7,11 @@ from typing import Annotated
 import typer
 
 from fedaim.cli.console import print_scores, say, tell
-from fedaim.cli.options import ColumnNames, Encoding, JsonFlag, Rule, column_names
+from fedaim.cli.options import ColumnNames, Encoding, Findings, JsonFlag, Rule, column_names
 from fedaim.errors import FedaimError, suggest
-from fedaim.eval.scores import CAPTION_METRICS, VQA_METRICS
 from fedaim.eval.vqa import VqaRule
 from fedaim.machine.terminal import log
+from fedaim.settings.catalog import CAPTION_METRICS, VQA_METRICS
 from fedaim.settings.data import Columns, DataSettings
 from fedaim.settings.file import check_settings
 
@@ -32,20 +32,24 @@ def score(
         list[str] | None,
         typer.Option("--results-column", metavar="FIELD=HEADER", help="Like --column, for --results alone."),
     ] = None,
+    findings: Findings = None,
     rule: Rule = VqaRule.official,
     as_json: JsonFlag = False,
 ) -> None:
     """Score a file of predictions against references."""
     from fedaim.data.annotations.results_file import read_pairs
+    from fedaim.data.findings import with_reports
     from fedaim.eval.predictions import score as score_samples
+    from fedaim.eval.task import Scoring
 
     task, known = ("vqa", VQA_METRICS) if kind is Kind.vqa else ("captioning", CAPTION_METRICS)
     wanted = _choose_metrics(metrics, known)
     given = {"task": task, "images": ".", "encoding": encoding, "columns": column_names(columns)}
-    data = check_settings(DataSettings, given, "options")
+    data = check_settings(DataSettings, given | {"findings": findings}, "options")
     own = check_settings(Columns, column_names(results_columns), "--results-column")
     samples, predictions = zip(*read_pairs(data, references, results, own), strict=True)
-    scores = score_samples(data.task, samples, predictions, wanted, vqa_rule=rule)
+    read = with_reports([list(samples)], data)[0] if findings else samples
+    scores = score_samples(data.task, read, predictions, Scoring(wanted, vqa_rule=rule))
     values = {metric: value for metric, value in scores.values.items() if not wanted or metric in wanted}
     if not values:
         raise FedaimError(" ".join(scores.notes) or f"{references}: has no question of that type.")

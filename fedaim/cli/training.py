@@ -48,8 +48,10 @@ def print_results(scores: Mapping[str, Mapping[str, float]], out: Path) -> None:
         _print_spreads(metrics["summary"])
     else:
         for name, values in scores.items():
-            floor = metrics["clients"][name]["assessment"]["floor"]
-            print_scores(beside_floor(values, floor), title=f"{name}, on its test split")
+            client = metrics["clients"][name]
+            print_scores(
+                beside_floor(client["task"], values, client["assessment"]["floor"]), title=f"{name}, on its test split"
+            )
     _print_reports(out)
 
 

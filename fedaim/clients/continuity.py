@@ -77,7 +77,7 @@ class Continuity:
         if "missing_run" in gaps:
             how = "its --from names a folder from before that" if self.record.runs else "was started without --from"
             fact = f"{self.name} took part in a run that the server goes on from, but {how}"
-            if self.adds_noise and self.record.is_spending_known and all(run.noise for run in self.record.runs):
+            if self.adds_noise and self.record.is_spending_known and all(run.is_on for run in self.record.runs):
                 raise Refusal(
                     BEHIND,
                     f"{fact}, so its epsilon would be understated. Give --from its latest folder, with a new --out.",

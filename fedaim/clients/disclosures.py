@@ -6,10 +6,10 @@ The outgoing filter lets a number pass only if it is listed here.
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from fedaim.eval.scores import FINAL_NUMBERS
 from fedaim.federation import protocol
 from fedaim.federation.compression import SCALES
 from fedaim.federation.parts import Parts
+from fedaim.settings.catalog import final_numbers
 from fedaim.settings.member import Member
 from fedaim.settings.schema import Agreement
 
@@ -63,7 +63,7 @@ def disclosures(agreement: Agreement, member: Member) -> Iterator[Disclosure]:
     if Parts(agreement).sent_by(member.name, masked=True):
         yield MASKING_KEYS
     # Counts and scores carry no noise, so a site that adds noise keeps them to itself.
-    if not agreement.privacy.noise:
+    if not agreement.privacy.adds_noise:
         yield from _counts_and_scores(agreement, member)
     yield from (FRESH_START, PLACE, RECEIPTS, ERRORS)
 
@@ -105,7 +105,7 @@ def _counts_and_scores(agreement: Agreement, member: Member) -> Iterator[Disclos
         "At the end",
         "How good the site's final model is, as averages. They appear in the server's report.",
         messages=[protocol.FINISH],
-        numbers=FINAL_NUMBERS,
+        numbers=final_numbers(),
     )
     if member.share_verdict:
         yield Disclosure(

@@ -11,7 +11,7 @@ from fedaim.data.samples import Dataset
 from fedaim.federation.overlap import Overlap
 from fedaim.storage.checkpoints import Checkpoint, State
 from fedaim.storage.formats import Stored
-from fedaim.storage.lineage import Lineage
+from fedaim.storage.lineage import Lineage, Noise
 from fedaim.storage.run_folder import RunFolder
 from fedaim.storage.site_record import Gap, Sent, SiteRecord, carried_sites
 
@@ -78,12 +78,12 @@ def _refine(record: SiteRecord, dataset: Dataset) -> None:
     record.is_coarse, record.unrecorded = False, None
 
 
-def closed_record(folder: RunFolder, site: str, run: str, noise: float) -> SiteRecord:
+def closed_record(folder: RunFolder, site: str, run: str, noise: Noise) -> SiteRecord:
     """With all that the site sent in the run in `folder`, for a later run to go on from."""
     record, log = read_record(folder, site), AuditLog(folder.audit_log(site)).read()
     Checkpoint(folder.checkpoint(site), {"best": (curve := State())}).restore()
     updates = len({one["round"] for one in curve.values.get("rounds", ())} | log.rounds_sent)
-    record.runs.append(Sent(run=run, noise=noise, updates=updates, messages=len(log.entries), bytes=log.bytes))
+    record.runs.append(Sent(run=run, **dict(noise), updates=updates, messages=len(log.entries), bytes=log.bytes))
     record.overlaps += [asdict(overlap) for overlap in saved_overlaps(folder) if overlap.spoils_scores]
     return record
 

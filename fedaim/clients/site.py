@@ -14,7 +14,7 @@ from fedaim.clients.continuity import Continuity
 from fedaim.clients.forgetting import Forgetting
 from fedaim.clients.incoming import check_weights
 from fedaim.clients.overlap import OverlapCheck, can_check_overlaps
-from fedaim.clients.privacy import clip_and_noise, epsilon, spending
+from fedaim.clients.privacy import clip_and_noise, forecast, noise_of, noised, spending
 from fedaim.clients.record import open_record, score_warnings, withdrawal_notes
 from fedaim.data.samples import Dataset
 from fedaim.eval.results import ClientResult
@@ -23,12 +23,13 @@ from fedaim.features.extraction import Features
 from fedaim.federation.compression import Compressor, only
 from fedaim.federation.parts import Parts
 from fedaim.federation.protocol import AFRESH, DISAGREES, OUT_OF_TURN, Refusal, Reply, Shapes
-from fedaim.models.families import new_model
+from fedaim.models.families import family_of, new_model
 from fedaim.settings.member import Member
 from fedaim.settings.schema import Agreement
 from fedaim.storage.checkpoints import Arrays, Checkpoint, State
 from fedaim.storage.origin import SiteOrigin
 from fedaim.storage.run_folder import RunFolder
+from fedaim.storage.site_record import SiteRecord
 from fedaim.training.finishing import FromRecord, finish
 from fedaim.training.inheriting import inherit, kept_in_first_round
 from fedaim.training.learner import Learner
@@ -43,11 +44,17 @@ class Site:
         self.audit_log = AuditLog(folder.audit_log(member.name))
         # Gives the numbers of its verdict on joining. Only a deployed site that shares that has one.
         self.verdict: Callable[[ClientResult], dict[str, float]] | None = None
-        if agreement.privacy.noise:
-            epsilon(agreement.privacy, 1)  # without an accountant, stop before anything is spent
+        forecast(agreement)  # without an accountant, stop before anything is spent
+        self._noise = noise_of(agreement)
         facts = features.prepare(dataset)
         train = Batches.of(dataset, "train", features.cache)
         model = new_model(agreement, member, train, facts)
+        if (
+            folder.retired
+            and folder.checkpoint(member.name).exists()
+            and (then := SiteRecord.of(folder, member.name).model)
+        ):
+            model = family_of(member.entry).rebuild(then, str(folder.record(member.name)))  # with the words that it had
         self.learner = Learner(agreement, member, model, dataset, features)
 
         parts, shareable = Parts(agreement), model.shareable()
@@ -90,7 +97,7 @@ class Site:
         )
         self._checkpoint.restore()
         self._last_update.arrays = only(self._last_update.arrays, self.sent)  # an earlier release sent more parts
-        adds_noise = bool(agreement.privacy.noise)
+        adds_noise = agreement.privacy.adds_noise
         self.continuity = Continuity(
             member.name, folder, self.audit_log, origin, self._record, adds_noise, self._forgetting
         )
@@ -115,7 +122,7 @@ class Site:
 
     @cached_property
     def overlap_check(self) -> OverlapCheck:
-        if self.agreement.privacy.noise:
+        if self.agreement.privacy.adds_noise:
             raise Refusal(DISAGREES, "The server asked for counts of images, which noise would not cover.")
         return OverlapCheck(self.agreement, self.member.name, self.learner.dataset, self.folder)
 
@@ -133,7 +140,8 @@ class Site:
         """Asked for its latest round again, as after a server's restart, the site repeats its answer."""
         self._forgetting.check_forgotten()
         is_over = self.is_finished or self.has_final_average
-        if not max(self.done, 1) <= number <= self.agreement.rounds or (is_over and number > self.done):
+        is_spent = self.sent and not self._last_update.arrays
+        if not max(self.done, 1) <= number <= self.agreement.rounds or (is_over and (number > self.done or is_spent)):
             raise Refusal(
                 OUT_OF_TURN,
                 f"The server asked for round {number}, after round {self.done} here. For a new run, use a new --out.",
@@ -161,7 +169,11 @@ class Site:
         computed: Arrays = {}
         for algorithm, names in self._algorithms:
             local = SiteRound(number, {name: weights[name] for name in names}, {name: trained[name] for name in names})
-            computed |= algorithm.contribution(local)
+            own = algorithm.contribution(local)
+            if self.agreement.privacy.epsilon:
+                assert algorithm.group_bound, "no other part is shared under privacy.epsilon"
+                own = noised(own, self._noise.in_message * algorithm.group_bound)
+            computed |= own
         # In the model's order. The outgoing filter stops any tensor that is not the model's.
         return {name: computed[name] for name in self.sent} | computed
 
@@ -182,7 +194,8 @@ class Site:
         if self.is_finished:
             return ClientResult.load(self.folder.result(self.member.name))
         name, dataset, record = self.member.name, self.learner.dataset, self._record
-        spent, notes = spending(name, self.agreement.privacy, len(self.learner.curve.rounds), record)
+        has_groups = all(sample.group for sample in self.trainer.batches.samples)
+        spent, notes = spending(name, self.agreement, len(self.learner.curve.rounds), record, has_groups)
         notes += [*withdrawal_notes(name, dataset, record), *self._notes]
         recorded = FromRecord(spent, record.runs, score_warnings(self.folder, name, dataset, record))
         if not self.has_final_average:
@@ -194,12 +207,22 @@ class Site:
             )
         self.learner.final_average = self._final.arrays
         result = finish(self.learner, self.trainer.batches, self.folder, notes, recorded)
+        if self.has_final_average:
+            self._keep_only_the_weights()
         self._checkpoint.drop_spare()
         return result
 
+    def _keep_only_the_weights(self) -> None:
+        """No round can follow, so the optimiser and the last update are of no more use."""
+        self.learner.take_final_average()
+        self.trainer.optimiser.state.clear()
+        self._final.arrays, self._last_update.arrays = {}, {}
+        self._compressor.restore(State())
+        self._checkpoint.save(beside_model=True)
+
     def _unless_noised(self, numbers: dict[str, float | None]) -> dict[str, float]:
         """Counts and scores carry no noise, so a site that adds noise keeps them to itself."""
-        return {} if self.agreement.privacy.noise else {k: v for k, v in numbers.items() if v is not None}
+        return {} if self.agreement.privacy.adds_noise else {k: v for k, v in numbers.items() if v is not None}
 
 
 def shapes_of(parameters: Mapping[str, nn.Parameter]) -> Shapes:

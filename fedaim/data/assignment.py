@@ -25,7 +25,6 @@ _NO_GROUPS = 'If that column is not one that splits must keep together, set colu
 class Assignment:
     settings: DataSettings
     images: SiteImages
-    as_first_release: bool
     notes: dict[str, None] = field(default_factory=dict)
     left_out: list[Skipped] = field(default_factory=list)
     groups: dict[str, set[str]] = field(default_factory=dict)  # as in `Dataset.groups`
@@ -34,7 +33,7 @@ class Assignment:
         """`given` holds the splits that have files of their own, and `pool` the samples of `annotations`."""
         pool = pool if given else self._by_folders(pool)
         everything = [*pool, *(sample for samples in given.values() for sample in samples)]
-        splitter = Splitter(everything, self.as_first_release)
+        splitter = Splitter(everything)
         while True:
             whole, left_out = splitter.complete(given, pool)
             if history.splits:
@@ -68,14 +67,14 @@ class Assignment:
         """The images of a hashed split in which no sample has references. Only the files can make a test set blind."""
         hashed = (splits[split] for split in HELD_OUT if split not in given)
         blank = [s for samples in hashed if not any(s.references or s.split for s in samples) for s in samples]
-        if self.as_first_release or not any(sample.references for sample in chain(pool, *given.values())):
+        if not any(sample.references for sample in chain(pool, *given.values())):
             return set()
         self.left_out += [Skipped(image, "has no caption or answer") for image in by_image(blank)]
         return set(by_image(blank))
 
     def _by_folders(self, pool: list[Sample]) -> list[Sample]:
         """Where nothing else gives splits, folders of images such as train/ and test/ do."""
-        if self.as_first_release or self.settings.columns.split == "" or any(sample.split for sample in pool):
+        if self.settings.columns.split == "" or any(sample.split for sample in pool):
             return pool
         folders = {sample.image.rpartition("/")[0] for sample in pool}
         splits = {folder: split_in_folders(PurePosixPath(folder)) for folder in folders}

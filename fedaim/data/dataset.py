@@ -16,6 +16,7 @@ from fedaim.data.annotations.readers import NoSamples, Reader, without_cycle_col
 from fedaim.data.assignment import Assignment
 from fedaim.data.containers.stored import OnDisk
 from fedaim.data.exclusion import Exclusion, exclusion_notes
+from fedaim.data.findings import with_reports
 from fedaim.data.history import History
 from fedaim.data.images.checks import Checked, warnings_on
 from fedaim.data.images.decoding import BLANK, VIEWED
@@ -26,6 +27,7 @@ from fedaim.data.images.site import SiteImages
 from fedaim.data.samples import Dataset, Sample, Skipped
 from fedaim.data.skips import NO_REFERENCES, first_skips, stop_if_many
 from fedaim.data.splits import Splits, by_image, with_unique_ids
+from fedaim.data.stored_samples import stored_samples
 from fedaim.errors import FedaimError
 from fedaim.machine.terminal import log
 from fedaim.settings.base import OTHER_TASK, SPLITS, Split
@@ -49,19 +51,23 @@ def load_dataset(settings: DataSettings, history: History | None = None) -> Data
         # A withdrawn file is still there: under another name, within a series, or for the other task.
         return load_dataset(settings, replace(history, copies=withdrawn))
     if history.content_id and dataset.content_id() != history.content_id:
-        dataset = _as_begun(settings, history) or _split_as_first_release(settings, history) or dataset
+        dataset = _as_begun(settings, history) or dataset
     if settings.exclude or history.withdrawn:
         dataset.notes += exclusion_notes(settings, dataset, history)
-    return _noted(dataset)
+    return _noted(_with_findings(replace(dataset, settings=settings), settings))
 
 
-def _with_other_task(first: Dataset, settings: DataSettings, history: History, as_0_2: bool = False) -> Dataset:
+def _with_other_task(first: Dataset, settings: DataSettings, history: History) -> Dataset:
     """A file or a group that both tasks use has the first task's split."""
     if settings.also is None:
         return first
     own = {key: getattr(settings, key) for key in DataSettings.model_fields} | dict(settings.also)
     other = DataSettings.model_validate(own | {"task": OTHER_TASK[settings.task], "boxes": (), "also": None})
-    second = _Loader(other, as_0_2=as_0_2).load(history.with_task(first), f"for {settings.task}")
+    second = _Loader(other, first.view).load(history.with_task(first), f"for {settings.task}")
+    return _together(first, second)
+
+
+def _together(first: Dataset, second: Dataset) -> Dataset:
     return replace(
         first,
         also=second.splits,
@@ -80,34 +86,23 @@ def _with_other_task(first: Dataset, settings: DataSettings, history: History, a
 
 
 def _as_begun(settings: DataSettings, history: History) -> Dataset | None:
-    """The data as an earlier release read it, if that is what the run began with."""
-
-    def as_0_1() -> Dataset:
-        return _Loader(settings, as_first_release=True).load(History())
-
-    def as_0_2() -> Dataset:
-        coarse = replace(history, is_coarse=True)
-        return _with_other_task(_Loader(settings, as_0_2=True).load(coarse), settings, coarse, as_0_2=True)
-
-    may_be = history.content_id and settings.view == DEFAULT_VIEW and settings.join_lines is None
-    may_be = may_be and not settings.exclude  # an earlier release's reading would miss some groups
-    for read in (as_0_2,) if settings.also else (as_0_2, as_0_1):
-        with suppress(FedaimError):
-            if may_be and (dataset := read()).content_id() == history.content_id:
-                dataset.notes.append(
-                    f"{settings.images}: this run keeps the samples and splits that it began with. A new run would "
-                    "read the files differently: `fedaim data check` shows how."
-                )
-                return dataset
-    return None
-
-
-def _split_as_first_release(settings: DataSettings, history: History) -> Dataset | None:
-    """That release did not record its splits. Where the data has changed since, its rules say what they were."""
+    """The data that a run began with in another release, if the files are as they were then."""
     with suppress(FedaimError):
-        if not history.splits:
-            then = History(splits=_Loader(settings, as_first_release=True).load(History()).splits_by_content())
-            return _with_other_task(_Loader(settings).load(replace(then, copies=history.copies)), settings, history)
+        if stored := history.samples and stored_samples(history.samples, settings):
+            first, second = (
+                _Loader(settings, stored.view).as_stored(splits) for splits in (stored.splits, stored.also)
+            )
+            dataset = _together(first, second)
+        elif history.content_id and settings.view == DEFAULT_VIEW:  # 0.1 and 0.2 stored none, and had their own view
+            dataset = _with_other_task(_Loader(settings, EARLIER_VIEW).load(history), settings, history)
+        else:
+            return None
+        if dataset.content_id() == history.content_id:
+            dataset.notes.append(
+                f"{settings.images}: this run keeps the samples, splits and pixels that it began with. A new run "
+                "would read the files differently: `fedaim data check` shows how."
+            )
+            return dataset
     return None
 
 
@@ -118,7 +113,14 @@ def load_test_set(settings: DataSettings, view: View | None = None) -> Dataset:
     loader.images.locate([(settings.test[0], [sample.image for sample in samples])])
     samples = loader.located(samples)
     dataset = loader.verify({"test": [sample for sample in samples if sample.split == "test"] or samples})
-    return _noted(dataset)
+    return _noted(_with_findings(dataset, settings))
+
+
+def _with_findings(dataset: Dataset, settings: DataSettings) -> Dataset:
+    if settings.task != "captioning":
+        return dataset
+    read = with_reports(list(dataset.splits.values()), settings)
+    return replace(dataset, splits=dict(zip(dataset.splits, read, strict=True)))
 
 
 def _noted(dataset: Dataset) -> Dataset:
@@ -128,21 +130,19 @@ def _noted(dataset: Dataset) -> Dataset:
 
 
 class _Loader:
-    def __init__(
-        self, settings: DataSettings, as_first_release: bool = False, as_0_2: bool = False, view: View | None = None
-    ) -> None:
-        self.settings, self.as_first_release = settings, as_first_release
+    def __init__(self, settings: DataSettings, view: View | None = None) -> None:
+        self.settings = settings
         self.sources = settings.annotations or (() if settings.train else (settings.images,))
-        self.folder = ImageFolder(settings.images, settings.follow_links, as_first_release)
-        options = settings.task, settings.columns, settings.encoding, as_first_release
+        self.folder = ImageFolder(settings.images, settings.follow_links)
         self.reader = Reader(
-            *options,
+            settings.task,
+            settings.columns,
+            settings.encoding,
             narrow=self.folder.narrowed,
             packed=self.folder.packed,
-            as_earlier=as_0_2,
             join_lines=settings.join_lines,
         )
-        self.images = SiteImages(self.folder, as_first_release, EARLIER_VIEW if as_0_2 else view or settings.view)
+        self.images = SiteImages(self.folder, view or settings.view)
         self.rows_read = 0
 
     def load(self, history: History, when: str = "in the earlier run") -> Dataset:
@@ -164,7 +164,7 @@ class _Loader:
         given |= {split: self._listed(names, files[split][0], pool) for split, names in lists.items()}
         exclusion = Exclusion(settings, self.folder, [*pool, *chain(*given.values())], history)
         pool, given = exclusion.remaining(pool), {split: exclusion.remaining(some) for split, some in given.items()}
-        assignment = Assignment(settings, self.images, self.as_first_release, self.reader.findings.notes)
+        assignment = Assignment(settings, self.images, self.reader.findings.notes)
         splits = assignment.split(given, pool, history, when)
         self.reader.set_aside += assignment.left_out
         dataset = exclusion.unmentioned(replace(self.verify(splits), groups=assignment.groups))
@@ -177,11 +177,15 @@ class _Loader:
             dataset.splits["train"] = [replace(s, objects=(*s.objects, *objects.get(s.image, ()))) for s in train]
         return dataset
 
+    def as_stored(self, splits: Splits) -> Dataset:
+        self.images.locate([(self.folder.root, [sample.image for sample in chain(*splits.values())])])
+        return self.verify(dict(splits))
+
     def _pool(self) -> list[Sample]:
         """The samples that no setting gives a split."""
         settings = self.settings
         try:
-            return self.read(self.sources, splits_by_name=not self.as_first_release) if self.sources else []
+            return self.read(self.sources, splits_by_name=True) if self.sources else []
         except NoSamples as error:
             if settings.annotations:
                 raise
@@ -190,7 +194,7 @@ class _Loader:
     def read(self, files: Sequence[Path], splits_by_name: bool = False) -> list[Sample]:
         samples = self.reader.read(files, splits_by_name)
         self.rows_read += sum(max(1, len(sample.references)) for sample in samples)
-        if self.reader.task == "vqa" and (mute := next((s for s in samples if not s.question), None)):
+        if self.reader.reading.asks and (mute := next((s for s in samples if not s.question), None)):
             raise FedaimError(
                 f"{files[0]}: has no question for id {mute.id} (image {mute.image}). Name its column in `columns`, "
                 'or list both VQA files: ["questions.json", "annotations.json"].'
@@ -208,26 +212,26 @@ class _Loader:
         return names
 
     def _check_columns(self) -> None:
-        for name, header in self.settings.columns:
-            is_missed = header and name in TASK_FIELDS[self.settings.task] and name not in self.reader.findings.columns
-            if is_missed and not self.as_first_release:
+        for name, header in self.reader.columns:
+            is_missed = header and name in TASK_FIELDS[self.reader.layout] and name not in self.reader.findings.columns
+            if is_missed:
                 source = (self.sources or self.settings.train)[0]
                 raise FedaimError(f"{source}: has no column '{header}' to read the {name} from. Correct `columns`.")
 
     @without_cycle_collection()
     def located(self, samples: list[Sample]) -> list[Sample]:
         samples = [s if (name := self.images.name_of(s.image)) == s.image else replace(s, image=name) for s in samples]
-        if self.reader.task == "vqa":
+        if self.reader.reading.asks:
             return samples
         alike = defaultdict(list)  # "a.jpg" and "A.JPG" have turned out to be one image
         for sample in samples:
-            alike[sample.image, "" if self.as_first_release else sample.split].append(sample)
+            alike[sample.image, sample.split].append(sample)
         return [group[0] if len(group) == 1 else _joined(group) for group in alike.values()]
 
     def _own_rows(self, split: Split, samples: list[Sample]) -> list[Sample]:
         """A file that is given for one split may mark some rows for others."""
         marks = {sample.split for sample in samples}
-        if self.as_first_release or marks <= {"", split}:
+        if marks <= {"", split}:
             return samples
         if split == "train" and not marks & {"", "train"}:
             raise FedaimError(
@@ -301,7 +305,7 @@ class _Loader:
                 raise FedaimError(f"{source}: leaves no {split} images{lost}. Add images, or check {fix}.")
             if split != "test" and not dataset.splits[split][0].references:
                 raise FedaimError(
-                    f"{source}: has no {'answers' if settings.task == 'vqa' else 'captions'} for {split}. Name "
+                    f"{source}: has no {self.reader.reading.column.removesuffix('s')}s for {split}. Name "
                     'their column in `columns`, or list both VQA files: ["questions.json", "annotations.json"].'
                 )
 

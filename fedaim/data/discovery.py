@@ -23,6 +23,7 @@ from fedaim.data.split_names import split_in_path, split_named
 from fedaim.errors import FedaimError
 from fedaim.machine.terminal import log
 from fedaim.settings.base import SPLITS, Task
+from fedaim.settings.catalog import TASKS
 
 _MOST_NAMED = 20  # of the files that are left out; some data sets have a table for each image
 _MOST_JOINED = 5  # tables, of which every choice is tried
@@ -209,18 +210,18 @@ def _read(*paths: Path) -> tuple[Task, list[Sample], Reader]:
         asked = [sample for sample in reader.read(paths) if sample.question]
     if asked and _are_questions(asked):
         return "vqa", asked, reader
-    captions = Reader("captioning")
-    try:
-        samples = captions.read(paths)
-    except FedaimError:
-        if not asked:
-            raise
-        samples = []
-    if any(sample.references for sample in samples):
-        return "captioning", samples, captions
-    if asked:
-        return "vqa", asked, reader
-    raise FedaimError(f"{paths[0]}: holds neither captions nor questions.")
+    failure = FedaimError(f"{paths[0]}: holds neither captions, questions nor labels.")
+    for task in (task for task in TASKS if task != "vqa"):
+        other = Reader(task)
+        try:
+            samples = other.read(paths)
+        except FedaimError as error:
+            failure, samples = error if task == "captioning" else failure, []
+        if any(sample.references for sample in samples):
+            return task, samples, other
+        if asked:
+            return "vqa", asked, reader
+    raise failure
 
 
 def _are_questions(samples: list[Sample]) -> bool:

@@ -1,6 +1,7 @@
 """Loads every client's data for a federation that runs on one machine."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from fedaim.data.dataset import load_dataset
 from fedaim.data.history import History
@@ -26,7 +27,9 @@ def load_datasets(federation: Federation, histories: Mapping[str, History] | Non
         log_skipped(client.name, datasets[client.name].skipped)
     if federation.partition:
         parts = divide(datasets[federation.clients[0].name], federation.partition, federation.seed)
-        datasets = {client.name: part for client, part in zip(federation.clients, parts, strict=True)}
+        datasets = {
+            client.name: replace(part, settings=None) for client, part in zip(federation.clients, parts, strict=True)
+        }
     overlaps = find_overlaps(datasets)
     for overlap in overlaps:
         (log.warning if overlap.spoils_scores else log.info)("%s", overlap)

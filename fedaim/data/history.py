@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from fedaim.data.images.files import without_suffix
 from fedaim.data.images.names import fold_name
@@ -35,14 +36,14 @@ class History:
     names: Mapping[str, list[str]] = field(default_factory=dict)  # as `digests_by_name` gives them
     withdrawn: Collection[str] = ()  # the digests that `exclude` named in the last run
     copies: frozenset[str] = frozenset()  # digests to leave out, under whatever name
-    is_coarse: bool = False  # to read as release 0.2 did, which knew no groups and no single file of a list
+    samples: Path | None = None  # where the run that is being resumed has stored them
 
     def of_image(self, digest: str, files: Iterable[str]) -> list[str]:
         """The splits that it may be in. Empty for one that is new."""
-        return self._of_all([digest] if digest in self.splits or self.is_coarse else files)
+        return self._of_all([digest] if digest in self.splits else files)
 
     def of_group(self, name: str) -> list[str]:
-        return [] if self.is_coarse else self._of_all(self.groups.get(group_key(name), ()))
+        return self._of_all(self.groups.get(group_key(name), ()))
 
     def files_of(self, name: str) -> list[str]:
         """Of the sample that had this name."""
@@ -59,5 +60,5 @@ class History:
     def with_task(self, first: Dataset) -> "History":
         """For the site's other task."""
         groups = {group: {*files, *self.groups.get(group, ())} for group, files in first.groups.items()}
-        splits = {**self.splits, **first.splits_by_content(self.is_coarse)}
+        splits = {**self.splits, **first.splits_by_content()}
         return replace(self, splits=splits, groups={**self.groups, **groups})

@@ -15,6 +15,7 @@ from fedaim.data.containers.stored import OnDisk, Stored
 from fedaim.data.images.decoding import Wanted
 from fedaim.data.images.frames import read_frames
 from fedaim.settings.base import Split
+from fedaim.settings.data import DataSettings
 from fedaim.settings.view import DEFAULT_VIEW, View
 
 LIST_MARK = " | "  # between the items of a list in `Sample.columns`
@@ -23,6 +24,15 @@ LIST_MARK = " | "  # between the items of a list in `Sample.columns`
 class TrueBox(NamedTuple):
     category: str
     box: tuple[float, float, float, float]  # left, top, right, bottom, as shares of the image
+
+
+class Report(NamedTuple):
+    """The findings of a sample whose text is a report."""
+
+    listed: str  # the text of the list that it was read by
+    stated: tuple[str, ...]
+    labelled: tuple[str, ...] | None  # by people, if its file has their labels
+    is_plainly_one: bool  # by its own text alone, whatever the site's other samples are
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +49,7 @@ class Sample:
     # The file's other columns, by header. A value is "" where the cell is empty or the sample's rows disagree.
     columns: Mapping[str, str] = field(default_factory=dict, compare=False)
     group: str = ""  # such as a patient; all of a group's samples are in one split
+    report: Report | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +96,7 @@ class Dataset:
     viewed: set[str] = field(default_factory=set)  # the images whose pixels depend on the view
     blank: set[str] = field(default_factory=set)  # those that come out all black, white or grey
     withdrawn: Withdrawn = field(default_factory=Withdrawn)  # none of which is in the above
+    settings: DataSettings | None = None  # that it was read with, if it is all that they name
 
     def of_both_tasks(self, split: Split) -> list[Sample]:
         return self.splits[split] + self.also[split] if self.also else self.splits[split]
@@ -113,12 +125,11 @@ class Dataset:
     def stored(self, image: str) -> Stored:
         return self.packed.get(image) or OnDisk(self.folder / image)
 
-    def splits_by_content(self, lists_as_one: bool = False) -> dict[str, str]:
+    def splits_by_content(self) -> dict[str, str]:
         """File digest > its split, for a later run to keep. A file in two splits has both, as in "train+test"."""
         found = defaultdict(list)
         for split in self.splits:
-            each = ([self.digests[image]] if lists_as_one else self.contents(image) for image in self.images(split))
-            for digest in dict.fromkeys(chain(*each)):
+            for digest in dict.fromkeys(chain(*map(self.contents, self.images(split)))):
                 found[digest].append(split)
         return {digest: "+".join(splits) for digest, splits in found.items()}
 

@@ -7,13 +7,10 @@ from pathlib import PurePath
 
 from fedaim.data.annotations.headers import fold
 
-FIRST_RELEASE_NAMES = {
+_NAMES = {
     **dict.fromkeys(("train", "training", "restval"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
-}
-_NAMES = {
-    **FIRST_RELEASE_NAMES,
     **dict.fromkeys(("trainval", "trn"), "train"),
     **dict.fromkeys(("validate", "validating", "minival", "devel", "development", "eval", "evaluation"), "val"),
     **dict.fromkeys(("testdev", "teststd", "testa", "testb", "minitest", "testmini", "tst"), "test"),
@@ -42,9 +39,8 @@ def split_in_file_name(name: str) -> str:
     return next((split for split in ("train", "test", "val") if split in found), "")
 
 
-def split_in_folders(folder: PurePath, as_first_release: bool = False) -> str:
-    splits = (FIRST_RELEASE_NAMES.get(fold(part)) if as_first_release else split_named(part) for part in folder.parts)
-    return next(filter(None, splits), "")
+def split_in_folders(folder: PurePath) -> str:
+    return next(filter(None, map(split_named, folder.parts)), "")
 
 
 def split_in_path(path: PurePath) -> str:

@@ -31,7 +31,7 @@ def _position(text: str) -> float:
     return int.from_bytes(hashlib.sha256(fold_name(text).encode(errors="replace")).digest()[:6]) / 2**48
 
 
-def telling_names(images: Sequence[str], as_first_release: bool = False) -> dict[str, str]:
+def telling_names(images: Sequence[str]) -> dict[str, str]:
     """What each image is hashed by: its stem, so that sites with other folders or suffixes agree.
 
     A stem that many images share, as in case1/scan.png and case2/scan.png, tells nothing, and gets its folders.
@@ -39,7 +39,7 @@ def telling_names(images: Sequence[str], as_first_release: bool = False) -> dict
     """
     names = {image: PurePosixPath(apart_from_span(image)[0]).stem for image in images}
     depth, most = 1, max(2, len(images) // 100)
-    while not as_first_release:
+    while True:
         counts = Counter(map(fold_name, names.values()))
         longer = {
             image: "/".join(without_suffix(image).split("/")[-depth:])
@@ -79,7 +79,7 @@ def _with_shared_frames(groups: dict[str, str], images: Sequence[str]) -> dict[s
 class Splitter:
     """Works in units, each of which goes to one split: a group such as a patient, or else an image."""
 
-    def __init__(self, samples: Sequence[Sample], as_first_release: bool = False) -> None:
+    def __init__(self, samples: Sequence[Sample]) -> None:
         self.groups: dict[str, str] = {}
         for sample in samples:
             if sample.group and self.groups.setdefault(sample.image, sample.group) != sample.group:
@@ -88,8 +88,8 @@ class Splitter:
                     'one or, if the column is not one that splits must keep together, set columns = { group = "" }.'
                 )
         images = list(dict.fromkeys(sample.image for sample in samples))
-        self.groups = self.groups if as_first_release else _with_shared_frames(self.groups, images)
-        self._names = telling_names(images, as_first_release)
+        self.groups = _with_shared_frames(self.groups, images)
+        self._names = telling_names(images)
         self._position_of = cache(_position)  # an image may have many questions
 
     def hashed_with_folders(self) -> list[str]:

@@ -5,24 +5,29 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from fedaim.data.samples import LIST_MARK, Sample
-from fedaim.eval.floor import guess_from_each_other, guess_without_images
 from fedaim.eval.intervals import FEWEST_GROUPS, interval_of, too_few
 from fedaim.eval.results import Assessment, ClientResult, Slice
-from fedaim.eval.vqa import accuracy, normalise
+from fedaim.eval.scores import Scores
+from fedaim.eval.task import task_of
 from fedaim.settings.base import Task
 
 MAX_VALUES = 50  # a column with more, such as a patient's number, names samples rather than kinds of them
 BLANK = "(blank)"
 
 
-def assess(task: Task, test: Sequence[Sample], each: Sequence[float], train: Sequence[Sample] = ()) -> Assessment:
-    """`each` is the main metric of every test sample, or empty if they have no references."""
+def assess(task: Task, test: Sequence[Sample], scores: Scores) -> Assessment:
+    """Empty if the test samples have no references."""
+    kind, each, floors = task_of(task), scores.each, scores.floor.each if scores.floor else []
     if not each:
         return Assessment()
-    floors = []
-    if task == "vqa":
-        guesses = guess_without_images(train, [s.question for s in test]) if train else guess_from_each_other(test)
-        floors = [100 * accuracy(sample.references, guess) for sample, guess in zip(test, guesses, strict=True)]
+    whole = Assessment(
+        floor=fmean(floors) if floors else None,
+        floors=scores.floor.values if scores.floor else {},
+        labels=scores.labels,
+        different_texts=scores.different_texts,
+    )
+    if not kind.has_slices:
+        return whole
 
     def slices(labels: Sequence[str]) -> dict[str, Slice]:
         rows = defaultdict(list)
@@ -38,12 +43,11 @@ def assess(task: Task, test: Sequence[Sample], each: Sequence[float], train: Seq
     kinds = {
         name: {item for label in set(labels) for item in label.split(LIST_MARK)} for name, labels in columns.items()
     }
-    return Assessment(
-        floor=fmean(floors) if floors else None,
-        questions=slices([_closed_or_open(sample) for sample in test]) if task == "vqa" else {},
-        columns={name: slices(labels) for name, labels in columns.items() if len(kinds[name]) <= most},
-        too_varied=[name for name in columns if len(kinds[name]) > most],
-    )
+    own = [kind.kind_of(sample) or "" for sample in test]
+    whole.questions = slices(own) if all(own) else {}
+    whole.columns = {name: slices(labels) for name, labels in columns.items() if len(kinds[name]) <= most}
+    whole.too_varied = [name for name in columns if len(kinds[name]) > most]
+    return whole
 
 
 def assessment_of(result: ClientResult) -> Assessment:
@@ -83,12 +87,3 @@ def _slice(rows: Sequence[int], test: Sequence[Sample], each: Sequence[float], f
         ci95=interval_of(sums, group_numbers([test[row] for row in rows])),
         floor=fmean(floors[row] for row in rows) if floors else None,
     )
-
-
-def _closed_or_open(sample: Sample) -> str:
-    """As the file says, if it does. Otherwise a question is closed if its answer is yes or no."""
-    given = sample.answer_type.strip().lower()
-    if given in ("closed", "open"):
-        return given
-    commonest = normalise(max(sample.references, key=sample.references.count))
-    return "closed" if given == "yes/no" or commonest in ("yes", "no") else "open"

@@ -10,8 +10,9 @@ from pycocoevalcap.rouge.rouge import Rouge
 from fedaim.data.words import GLUE, space_characters, split_words
 from fedaim.eval import spice
 from fedaim.eval.java import JavaFailure, meteor_score, ptb_tokenize
-from fedaim.eval.scores import CAPTION_METRICS, Scores
+from fedaim.eval.scores import SLOW_METRICS, Scores
 from fedaim.eval.spelling import plain
+from fedaim.settings.catalog import CAPTION_METRICS
 
 
 def usual_metrics() -> list[str]:
@@ -24,13 +25,23 @@ def score_captions(
     predictions: Sequence[str],
     metrics: Collection[str] | None = None,
     exact: bool = True,
+    constant: str | None = None,
 ) -> Scores:
-    """Without `exact`, a simple tokenizer stands in for the one that needs Java."""
-    scores, metrics = Scores(), metrics or usual_metrics()
-    texts = [*(text for texts in references for text in texts), *predictions]
-    tokenised = iter(_tokenise(texts, exact, scores.notes))
-    truth = {i: list(islice(tokenised, len(texts))) for i, texts in enumerate(references)}
-    guesses = {i: [text] for i, text in enumerate(tokenised)}
+    """Without `exact`, a simple tokenizer stands in for the one that needs Java. A `constant` text gives the floor."""
+    notes, metrics = list[str](), metrics or usual_metrics()
+    texts = [*(text for texts in references for text in texts), *predictions, constant or "none"]
+    *tokenised, same = _tokenise(texts, exact, notes)
+    rest = iter(tokenised)
+    truth = {i: list(islice(rest, len(texts))) for i, texts in enumerate(references)}
+    scores = _scored(truth, {i: [text] for i, text in enumerate(rest)}, metrics)
+    scores.notes = notes + scores.notes
+    if constant:
+        scores.floor = _scored(truth, {i: [same] for i in truth}, set(metrics) - set(SLOW_METRICS))
+    return scores
+
+
+def _scored(truth: dict[int, list[str]], guesses: dict[int, list[str]], metrics: Collection[str]) -> Scores:
+    scores = Scores()
     values: dict[str, float] = {}
     if any(metric.startswith("BLEU") for metric in metrics):
         values |= zip(CAPTION_METRICS[:4], Bleu(4).compute_score(truth, guesses, verbose=0)[0], strict=True)

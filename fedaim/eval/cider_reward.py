@@ -1,7 +1,7 @@
 """CIDEr-D as a training reward. pycocoevalcap's scorer would take word rarity from each batch, and be slow."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -26,6 +26,20 @@ class CiderReward:
         truths = [self._vector(text) for text in references]
         vectors = map(self._vector, candidates)
         return [10 * sum(_likeness(vector, truth) for truth in truths) / len(truths) for vector in vectors]
+
+    def totals(self, candidates: Iterable[Text], images: Iterable[Sequence[Text]]) -> list[float]:
+        """Of each candidate, if it were written for all these images."""
+        truths = [(self._vector(text), len(texts)) for texts in images for text in texts]
+        return [sum(_likeness(one, truth) / count for truth, count in truths) for one in map(self._vector, candidates)]
+
+    def nearness_to_mean(self, candidates: Iterable[Text], references: Iterable[Text]) -> list[float]:
+        """About as `totals` would rank them, in a time that grows with the texts and not with their pairs."""
+        mean: dict[Text, float] = defaultdict(float)
+        for truth in map(self._vector, references):
+            for gram, weight in truth.weights.items():
+                mean[gram] += weight / truth.norms[len(gram) - 1] * (gram in self._rarity)
+        vectors = map(self._vector, candidates)
+        return [sum(w / one.norms[len(gram) - 1] * mean[gram] for gram, w in one.weights.items()) for one in vectors]
 
     def _vector(self, text: Text) -> _Vector:
         weights = {gram: count * self._rarity.get(gram, self._log_images) for gram, count in _grams(text).items()}

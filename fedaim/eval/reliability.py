@@ -1,14 +1,9 @@
 """Whether a model's confidence means what it says."""
 
 from collections.abc import Sequence
-from statistics import fmean
 
 import numpy as np
 from pydantic import BaseModel
-
-from fedaim.data.samples import Sample
-from fedaim.data.words import split_words
-from fedaim.eval.vqa import accuracy
 
 BINS, LEVELS = 10, 100
 
@@ -36,14 +31,6 @@ class Reliability(BaseModel):
     unlike: float  # the share of samples whose image or question was found unlike the training ones
     bins: list[Bin]
     levels: list[Level]
-
-
-def rightness(sample: Sample, text: str) -> float:
-    """From 0 to 1. Of a caption, the share of its words that a person used for this image too."""
-    if sample.question:
-        return accuracy(sample.references, text)
-    used = {word for reference in sample.references for word in split_words(reference.casefold())}
-    return fmean([word in used for word in split_words(text.casefold())] or [0])
 
 
 def levels_of(confidences: Sequence[float], right: Sequence[float], count: int = LEVELS) -> list[Level]:

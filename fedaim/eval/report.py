@@ -16,6 +16,7 @@ from fedaim.eval.intervals import FEWEST_GROUPS
 from fedaim.eval.pages import counted, render
 from fedaim.eval.results import ClientResult
 from fedaim.eval.spread import Spread, merged, spread_of_arms, spread_of_scores
+from fedaim.eval.task import task_of
 from fedaim.eval.vqa import is_among
 from fedaim.federation.overlap import Overlap
 from fedaim.federation.parts import Parts, masking_of
@@ -108,6 +109,7 @@ def write_page(
         "sent_before": sent_before,
         "fewest": FEWEST_GROUPS,
         "arms_of": arms_of,
+        "task_of": task_of,
         "is_among": is_among,
         "arms": glossary.ARMS,
         "explain": glossary.explain,

@@ -7,12 +7,15 @@ from pydantic import BaseModel, ConfigDict, Field
 from fedaim.eval.intervals import Interval, interval_of
 from fedaim.eval.pages import counted
 from fedaim.eval.reliability import Reliability
-from fedaim.eval.scores import MAIN_METRIC
+from fedaim.eval.scores import LabelScore
+from fedaim.eval.task import task_of
 from fedaim.settings.base import Task
+from fedaim.settings.catalog import main_metric
 from fedaim.storage.formats import RESULT
 from fedaim.storage.site_record import Sent
 
 ENOUGH_IMAGES = 100  # with fewer, an accuracy is uncertain by 10 points or more either way
+SAME_TEXTS = 50  # images for each different caption, from which a model is said to repeat itself
 
 
 class RoundRecord(BaseModel):
@@ -36,6 +39,7 @@ class Example(BaseModel):
     prediction: str
     references: list[str]
     pointers: list[Pointer] = []
+    mistakes: dict[str, list[str]] = {}  # by "missed" and "invented"
 
 
 class Slice(BaseModel):
@@ -49,7 +53,10 @@ class Slice(BaseModel):
 
 
 class Assessment(BaseModel):
-    floor: float | None = None  # the accuracy of guessing from the question alone
+    floor: float | None = None  # the main metric without the images
+    floors: dict[str, float] = {}  # likewise, by metric
+    labels: dict[str, LabelScore] = {}  # or findings
+    different_texts: int | None = None  # among the captions written
     questions: dict[str, Slice] = {}  # closed and open
     columns: dict[str, dict[str, Slice]] = {}  # by the test file's column, then by its value
     too_varied: list[str] = []  # columns with too many values to list
@@ -90,7 +97,7 @@ class ClientResult(BaseModel):
 
     @property
     def metric(self) -> str:
-        return MAIN_METRIC[self.task]
+        return main_metric(self.task)
 
     @property
     def interval(self) -> Interval | None:
@@ -113,8 +120,12 @@ class ClientResult(BaseModel):
             )
         if floor is not None and count and min(self.interval or [self.test[self.metric]]) <= floor:
             found.append(
-                f"{self.name}'s accuracy, {self.test[self.metric]:.1f}, is not clearly above the {floor:.1f} that "
-                "guessing from the question alone reaches. Its model may make little use of the images."
+                f"{self.name}'s {self.metric}, {self.test[self.metric]:.1f}, is not clearly above the {floor:.1f} that "
+                f"{task_of(self.task).floor_by} reaches. Its model may make little use of the images."
+            )
+        if (texts := self.assessment.different_texts) and texts * SAME_TEXTS <= len(self.by_image):
+            found.append(
+                f"{self.name}'s model wrote only {counted(texts, 'different text')} for {len(self.by_image):,} images."
             )
         return found
 

@@ -7,8 +7,9 @@ from enum import StrEnum
 from functools import lru_cache
 from statistics import fmean
 
-from fedaim.eval.scores import VQA_METRICS, Scores
+from fedaim.eval.scores import Scores
 from fedaim.eval.spelling import plain, signs_as_words
+from fedaim.settings.catalog import VQA_METRICS
 
 # With fewer human answers than this, no prediction could reach full marks by the official rule.
 ENOUGH_ANSWERS = 4

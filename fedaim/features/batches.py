@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedaim.data.reading import reading_of
 from fedaim.data.samples import Dataset, Sample
 from fedaim.data.splits import by_image
 from fedaim.features.cache import FeatureCache
-from fedaim.features.frames import lengths_of
+from fedaim.features.seen import Seen
 from fedaim.settings.base import Split, Task
 
 # The samples of each image in a batch.
@@ -53,8 +54,8 @@ class Batches:
         places = [i * len(self) // count for i in range(count)]
         return Batches(self.cache, [self.digests[i] for i in places], [self.groups[i] for i in places])
 
-    def features(self) -> Tensor:
-        return torch.from_numpy(self.cache.load(self.digests))
+    def features(self) -> Seen:
+        return self.cache.load(self.digests)
 
     def of_task(self, task: Task) -> "Batches":
         places, groups = of_task(self.groups, task)
@@ -62,18 +63,17 @@ class Batches:
 
     def stills(self) -> Tensor:
         """One frame of each image, from all along those that have several."""
-        samples = (self.take([place])[0][0] for place in range(len(self)))
-        return torch.stack([one if one.ndim == 2 else _one_frame(one, place) for place, one in enumerate(samples)])
+        samples = (self.cache.load([digest]).frames[0] for digest in self.digests)
+        return torch.stack([frames[place % len(frames)].clone() for place, frames in enumerate(samples)])
 
-    def take(self, indices: Sequence[int]) -> tuple[Tensor, Groups]:
-        features = self.cache.load([self.digests[i] for i in indices])
-        return torch.from_numpy(features), [self.groups[i] for i in indices]
+    def take(self, indices: Sequence[int]) -> tuple[Seen, Groups]:
+        return self.cache.load([self.digests[i] for i in indices]), [self.groups[i] for i in indices]
 
-    def in_order(self, size: int) -> Iterator[tuple[Tensor, Groups]]:
+    def in_order(self, size: int) -> Iterator[tuple[Seen, Groups]]:
         for start in range(0, len(self), size):
             yield self.take(range(start, min(start + size, len(self))))
 
-    def shuffled(self, size: int, seed: int, first_step: int) -> Iterator[tuple[Tensor, Groups]]:
+    def shuffled(self, size: int, seed: int, first_step: int) -> Iterator[tuple[Seen, Groups]]:
         """Endless epochs. The batch of a step depends on nothing else, so a run can resume anywhere."""
         size = min(size, len(self))
         per_epoch = len(self) // size
@@ -87,9 +87,5 @@ class Batches:
 
 def of_task(groups: Groups, task: Task) -> tuple[list[int], Groups]:
     """The places of the images that have samples of this task, and those samples."""
-    found = [[sample for sample in group if bool(sample.question) == (task == "vqa")] for group in groups]
+    found = [[sample for sample in group if bool(sample.question) == reading_of(task).asks] for group in groups]
     return [place for place, group in enumerate(found) if group], [group for group in found if group]
-
-
-def _one_frame(frames: Tensor, place: int) -> Tensor:
-    return frames[place % int(lengths_of(frames[None]))].clone()

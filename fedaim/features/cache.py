@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -20,7 +21,7 @@ from fedaim.data.images.decoding import Wanted
 from fedaim.data.images.pictures import Source, frames_in
 from fedaim.data.samples import Dataset
 from fedaim.errors import FedaimError
-from fedaim.features.frames import padded
+from fedaim.features.seen import Seen
 from fedaim.machine.caches import cache_folder, check_writable
 from fedaim.machine.terminal import in_batches, log
 from fedaim.storage.files import write_atomically
@@ -67,8 +68,8 @@ class FeatureStore:
         """The file is mapped only while it is copied, so memory follows the batch, not the data set."""
         return np.array(np.load(self.path(digest), mmap_mode="r"))
 
-    def load(self, digests: Sequence[str]) -> np.ndarray:
-        return padded([self.read(digest) for digest in digests])
+    def load(self, digests: Sequence[str]) -> Seen:
+        return replace(Seen.of([self.read(digest) for digest in digests]), keys=tuple(digests))
 
 
 class FeatureCache(FeatureStore):
@@ -88,12 +89,12 @@ class FeatureCache(FeatureStore):
         rounded = exact.with_stem(f"{exact.stem}+int8")
         return exact if not rounded.exists() and _is_whole(exact) else rounded
 
-    def extract(self, sources: Sequence[Source]) -> np.ndarray:
+    def extract(self, sources: Sequence[Source]) -> Seen:
         """As `load` would give them, for samples that are not to be cached."""
         samples = [frames_in(source, self.extractor.frames) for source in sources]
         if cut := [sample for sample in samples if sample.length > len(sample.pictures)]:
             log.info("Of a sample's %d frames, %d evenly spaced ones are used.", cut[0].length, len(cut[0].pictures))
-        return padded(self._of_frames([sample.pictures for sample in samples]))
+        return Seen.of(self._of_frames([sample.pictures for sample in samples]))
 
     def _of_frames(self, samples: Sequence[Sequence[Image]]) -> list[np.ndarray]:
         frames, size = [frame for sample in samples for frame in sample], self.extractor.batch_size
@@ -125,6 +126,28 @@ class FeatureCache(FeatureStore):
             finished = map_ahead(pool, store, batches, _BATCHES_AHEAD)
             for _ in in_batches(missing[size:], size, "Extracting features"):
                 next(finished)
+
+
+class PairedCache(FeatureCache):
+    """For a model with an extractor of its own. Each keeps its own files, so sites with only the first share those."""
+
+    def __init__(self, agreed: Extractor, own: Extractor) -> None:
+        super().__init__(agreed)
+        self.own = FeatureCache(own)
+
+    def fill(self, dataset: Dataset) -> None:
+        super().fill(dataset)
+        self.own.fill(dataset)
+
+    def load(self, digests: Sequence[str]) -> Seen:
+        return replace(super().load(digests), own=self.own.load(digests))
+
+    def extract(self, sources: Sequence[Source]) -> Seen:
+        return replace(super().extract(sources), own=self.own.extract(sources))
+
+
+def open_cache(agreed: Extractor, own: Extractor | None) -> FeatureCache:
+    return PairedCache(agreed, own) if own else FeatureCache(agreed)
 
 
 def remove_features(digests: Collection[str]) -> int:

@@ -10,7 +10,7 @@ from fedaim.data.samples import Dataset
 from fedaim.data.word_lists import all_concepts, read_concepts
 from fedaim.errors import FedaimError
 from fedaim.features.backbones import Backbone, open_backbone
-from fedaim.features.joined import open_cache
+from fedaim.features.cache import open_cache
 from fedaim.features.word_vectors import word_vectors
 from fedaim.settings.model import FeatureSettings
 
@@ -47,3 +47,12 @@ class Features:
         if not self.backbone.has_text_side:
             return None
         return torch.from_numpy(word_vectors(self.backbone, self._words).astype(np.float32))
+
+
+def sampling_notes(dataset: Dataset, most: int, setting: str = "features.frames") -> list[str]:
+    lengths = [length for length in dataset.lengths.values() if length > most]
+    if not lengths:
+        return []
+    return [
+        f"{len(lengths):,} samples have up to {max(lengths):,} frames. {most}, evenly spaced, are used ({setting})."
+    ]

@@ -41,7 +41,13 @@ def _changes_in_sharing(before: Agreement, after: Agreement, site: str) -> list[
             lines.append(f"The average of this site's {name} also goes to {', '.join(added)}.")
     lines += [f"This site stops sharing its {name}." for name in old if name not in new]
     was, becomes = before.privacy, after.privacy
-    if becomes.noise < was.noise:
+    if was.epsilon and not (becomes.epsilon and becomes.epsilon <= was.epsilon):
+        lines.append(
+            "Each group gets a weaker guarantee." if becomes.adds_noise else "This site's updates get NO noise."
+        )
+    if becomes.noise < was.noise and becomes.epsilon:
+        lines.append("The noise covers each group, and no longer this site's whole data set.")
+    elif becomes.noise < was.noise:
         lines.append("This site's updates get less noise." if becomes.noise else "This site's updates get NO noise.")
     if bare := [name for name, part in new.items() if not part.is_masked and name in old and old[name].is_masked]:
         lines.append(f"The server sees this site's own updates, and no longer only a sum: {', '.join(bare)}.")

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from fedaim.settings.catalog import OwnPart
-from fedaim.settings.member import Member
 from fedaim.settings.schema import MIN_HIDDEN, SUMMED_GRADIENTS, Agreement
 
 T = TypeVar("T")
@@ -29,7 +28,7 @@ class Part:
 class Parts:
     def __init__(self, agreement: Agreement, others: Iterable[Part] = ()) -> None:
         self._home: list[Part] = []
-        every = (*_aimnet_parts(agreement), *others, *_own_parts(agreement.clients))
+        every = (*_aimnet_parts(agreement), *others, *_own_parts(agreement))
         self._all = [
             replace(
                 part,
@@ -39,7 +38,7 @@ class Parts:
             )
             for part in every
         ]
-        if len(agreement.clients) > 1 and not agreement.privacy.send_lone_parts:
+        if len(agreement.clients) > 1:
             self._home = [part for part in self._all if len(part.receivers) == 1]  # no one else would use them
 
     def __iter__(self) -> Iterator[Part]:
@@ -112,10 +111,10 @@ def _aimnet_parts(agreement: Agreement) -> Iterator[Part]:
         yield Part("mapping", task, ("aimnet.mapping.",), team, team, reveals)
 
 
-def _own_parts(members: Iterable[Member]) -> Iterator[Part]:
+def _own_parts(agreement: Agreement) -> Iterator[Part]:
     teams: dict[tuple[str, OwnPart], set[str]] = defaultdict(set)
-    for member in members:
-        for own in member.own_parts:
+    for member in agreement.clients:
+        for own in agreement.own_parts_of(member):
             group = f"{member.task}-{member.decoder}" + ("" if own.name == "decoder" else f"-{own.name}")
             teams[group, own].add(member.name)
     for (group, own), team in teams.items():

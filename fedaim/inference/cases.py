@@ -10,6 +10,8 @@ from fedaim.data.samples import Dataset
 from fedaim.errors import FedaimError
 from fedaim.features.batches import Batches
 from fedaim.features.cache import FeatureCache
+from fedaim.features.seen import Seen
+from fedaim.models.abilities import Explaining
 from fedaim.models.seam import PREDICTION_BATCH, LocalModel
 
 
@@ -22,15 +24,17 @@ class Case:
 
 class Cases:
     def __init__(self, model: LocalModel, dataset: Dataset, cache: FeatureCache) -> None:
+        if not isinstance(model, Explaining):
+            raise FedaimError("This kind of model cannot compare images.")
         self._model, self._train = model, Batches.of(dataset, "train", cache)
         cache.fill(dataset)
-        vectors = torch.cat([self._vectors(features) for features, _ in self._train.in_order(PREDICTION_BATCH)])
+        vectors = torch.cat([self._vectors(seen) for seen, _ in self._train.in_order(PREDICTION_BATCH)])
         self._mean = vectors.mean(0)
         self._directions = F.normalize(vectors - self._mean, dim=1)
 
-    def like(self, features: Tensor, count: int) -> list[Case]:
+    def like(self, seen: Seen, count: int) -> list[Case]:
         """For one image's features, the most alike first."""
-        cosines = self._directions @ F.normalize(self._vectors(features[None])[0] - self._mean, dim=0)
+        cosines = self._directions @ F.normalize(self._vectors(seen)[0] - self._mean, dim=0)
         found = []
         for place in cosines.argsort(descending=True, stable=True)[:count].tolist():
             samples = self._train.groups[place]
@@ -38,7 +42,5 @@ class Cases:
             found.append(Case(samples[0].image, round(float(cosines[place]), 4), list(dict.fromkeys(texts))))
         return found
 
-    def _vectors(self, features: Tensor) -> Tensor:
-        if (vectors := self._model.image_vectors(features)) is None:
-            raise FedaimError("This kind of model cannot compare images.")
-        return F.normalize(vectors.float().cpu(), dim=1)
+    def _vectors(self, seen: Seen) -> Tensor:
+        return F.normalize(self._model.image_vectors(seen).float().cpu(), dim=1)

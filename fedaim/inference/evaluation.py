@@ -8,8 +8,9 @@ import numpy as np
 from fedaim.data.dataset import load_test_set
 from fedaim.data.skips import log_skipped
 from fedaim.eval.assessment import assess
-from fedaim.eval.predictions import score, write_predictions
+from fedaim.eval.predictions import score
 from fedaim.eval.results import Assessment
+from fedaim.eval.task import Scoring, task_of
 from fedaim.eval.vqa import VqaRule
 from fedaim.features.batches import Batches
 from fedaim.inference.model import Model
@@ -33,11 +34,11 @@ def evaluate(
         other = dict(zip(order, np.roll(order, 1), strict=True))  # a cycle: no image keeps its place
         test = replace(test, digests=[test.digests[other[i]] for i in range(len(test))])
     predictions = model._model.predict_all(test)
-    write_predictions(out / "predictions.json", data.task, test.samples, predictions)
-    scores = score(data.task, test.samples, predictions, vqa_rule=rule)
+    task_of(data.task).write(out / "predictions.json", test.samples, predictions)
+    scores = score(data.task, test.samples, predictions, Scoring(vqa_rule=rule, floor_from=()))
     for note in scores.notes:
         log.warning("%s", note)
     write_json(out / "scores.json", scores.values)
-    assessment = assess(data.task, test.samples, scores.each)
+    assessment = assess(data.task, test.samples, scores)
     ASSESSMENT.write(out / "assessment.json", assessment.model_dump())
     return scores.values, assessment

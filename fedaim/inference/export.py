@@ -5,16 +5,24 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from fedaim.errors import FedaimError
-from fedaim.features.backbones import open_backbone
 from fedaim.features.batches import Batches
-from fedaim.features.joined import open_cache
 from fedaim.features.model_folders import FROZEN
 from fedaim.features.pretrained import noting_opened
 from fedaim.inference.model_card import Pruning, model_card
 from fedaim.inference.site_data import site_dataset
 from fedaim.inference.threshold import thresholds_for
 from fedaim.machine.devices import pick_device
-from fedaim.models.folder import BESIDE_PLAIN, DESCRIPTION, WEIGHTS, own_files, read_model, renamed, write_weights
+from fedaim.models.abilities import Tuned, cache_for
+from fedaim.models.folder import (
+    BESIDE_PLAIN,
+    DESCRIPTION,
+    WEIGHTS,
+    backbone_for,
+    own_files,
+    read_model,
+    renamed,
+    write_weights,
+)
 from fedaim.models.pruning import pruned
 from fedaim.storage.files import write_atomically
 from fedaim.storage.formats import MODEL
@@ -42,7 +50,7 @@ def export(
         raise FedaimError(f"{folder}: is exported already. Copy the folder as it is.")
     with noting_opened() as sources:
         model, features, trained_on = read_model(folder, decoder)
-    backbone = open_backbone(features)
+    backbone = backbone_for(folder, features)
     if backbone.key != trained_on:
         raise FedaimError(
             f"{folder}: was trained on the backbone {trained_on}, and this machine has {backbone.key}. "
@@ -51,7 +59,7 @@ def export(
     stored, calibration, handover = MODEL.read(folder / DESCRIPTION), Calibration.load(folder), Handover.load(folder)
     if handover is None and data:
         dataset = site_dataset(folder, model.tasks[0], data, must_match=True)
-        (cache := open_cache(backbone, model.own_extractor())).fill(dataset)
+        (cache := cache_for(model, backbone)).fill(dataset)
         site, model = SiteData(dataset, cache, Batches.of(dataset, "train", cache)), model.to(pick_device())
         calibration = Calibration.fitted(model, site)
         handover = Handover.of(model, stored["decoder"], site, calibration, {})
@@ -71,7 +79,7 @@ def export(
     out.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch:
         top = Path(scratch, "draft")
-        plain = model.export_plain(top)
+        plain = model.export_plain(top) if isinstance(model, Tuned) else None
         draft = top / BESIDE_PLAIN if plain else top
         (draft / FROZEN).mkdir(parents=True)
         frozen = {source.name: source.copy_to(draft / FROZEN) for source in sources}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -9,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL.Image import Image
-from torch import Tensor
 
 from fedaim.data.containers.stored import Stored
 from fedaim.data.images.checks import warnings_for
@@ -17,18 +17,22 @@ from fedaim.data.images.pictures import Picture, Source, as_source, frames_in
 from fedaim.data.limits import MAX_TEXT_LENGTH
 from fedaim.data.samples import Sample
 from fedaim.errors import FedaimError
-from fedaim.features.backbones import open_backbone
-from fedaim.features.joined import open_cache
+from fedaim.eval.labels import Chosen
+from fedaim.eval.task import task_of
 from fedaim.features.model_folders import FROZEN, models_from
+from fedaim.features.seen import Seen
 from fedaim.inference.cases import Case, Cases
 from fedaim.inference.result import Result
 from fedaim.inference.site_data import site_dataset
 from fedaim.inference.threshold import thresholds_for
 from fedaim.machine.devices import pick_device
 from fedaim.machine.terminal import in_batches, log
-from fedaim.models.folder import own_files, read_model, read_view
+from fedaim.models.abilities import CANNOT_LOOK, Explaining, cache_for, doubts_of
+from fedaim.models.folder import backbone_for, own_files, read_model, read_view
 from fedaim.settings.base import Task
 from fedaim.training.calibration import Calibration, Said
+
+MOST_VIEWS = 4
 
 
 class Model:
@@ -38,8 +42,8 @@ class Model:
         self._folder, self._device = own_files(Path(folder)), pick_device()
         with models_from(self._folder / FROZEN):
             model, features, trained_on = read_model(self._folder, decoder)
-            self._model, self._backbone = model.to(self._device), open_backbone(features)
-        self._cache = open_cache(self._backbone, model.own_extractor())
+            self._model, self._backbone = model.to(self._device), backbone_for(self._folder, features)
+        self._cache = cache_for(model, self._backbone)
         self._view = read_view(self._folder)
         self._calibration = Calibration.load(self._folder)
         accuracy = self._calibration.accuracy if accuracy is None else accuracy
@@ -50,7 +54,7 @@ class Model:
 
     @property
     def task(self) -> Task:
-        """Either "captioning" or "vqa". Of a model that does both, the one that its client names."""
+        """Such as "captioning" or "vqa". Of a model that does two, the one that its client names."""
         return self._model.tasks[0]
 
     @property
@@ -82,7 +86,7 @@ class Model:
     ) -> list[list[dict[str, float]]]:
         """Ask every question of every image: result[image][question] maps the likeliest answers to probabilities."""
         found = [result.likeliest for result in answers(self, images, questions, top)]
-        for doubt in (doubt for question in questions for doubt in self._model.doubts(question)):
+        for doubt in (doubt for question in questions for doubt in doubts_of(self._model, question)):
             log.warning("%s", doubt)
         return [found[i * len(questions) : (i + 1) * len(questions)] for i in range(len(images))]
 
@@ -124,26 +128,27 @@ def check_questions(questions: Sequence[str]) -> None:
 
 def results(model: Model, sources: Sequence[Source], questions: Sequence[Sequence[str]], top: int) -> list[Result]:
     """One batch: for each source in turn, one result for each of its questions. An empty one asks for a caption."""
-    features = torch.from_numpy(model._cache.extract(sources)).to(model._device)
+    seen = model._cache.extract(sources).to(model._device)
     groups = [[Sample(0, "", (), question) for question in texts] for texts in questions]
-    asked = [(one, row, text) for one, row, texts in zip(sources, features, questions, strict=True) for text in texts]
-    every = model._calibration.of_batch(model._model, features, groups, top)
+    asked = [(sources[i], seen[i : i + 1], text) for i, texts in enumerate(questions) for text in texts]
+    every = model._calibration.of_batch(model._model, seen, groups, top)
     return [_result(model, *about, said) for about, said in zip(asked, every, strict=True)]
 
 
-def _result(model: Model, source: Source, features: Tensor, question: str, said: Said) -> Result:
-    threshold = model._thresholds.get("vqa" if question else "captioning")
+def _result(model: Model, source: Source, seen: Seen, question: str, said: Said) -> Result:
+    threshold = model._thresholds.get(model._model.task_for(question) or "")
     sample = Sample(0, "", (said.text,), question)
     return Result(
         question=question,
-        text=said.text,
+        text=str(said.text),
         confidence=said.confidence if question or said.calibrated else None,
         calibrated=said.calibrated,
         unsure=said.unlike or (threshold.reason if threshold and said.confidence < threshold.confidence else None),
         likeliest=said.likeliest if question else {},
-        look=partial(_look, model, source, features, sample),
-        _features=features,
-        _find_concepts=partial(torch.no_grad()(model._model.concepts_behind), features, sample),
+        labels=said.text.chances if isinstance(said.text, Chosen) else {},
+        look=partial(_look, model, source, seen, sample),
+        _features=seen,
+        _find_concepts=partial(_concepts_behind, model, seen, sample),
     )
 
 
@@ -151,12 +156,21 @@ def warm_up(model: Model) -> None:
     """Load the frozen models now, so that a fault in them shows at once and the first caller does not wait."""
     if not model._backbone.key.startswith("imported-"):  # that has features only of the images that it knows
         blank = as_source(np.zeros((64, 64), np.uint8))
-        results(model, [blank], [["What is it?" if task == "vqa" else "" for task in model.tasks]], 1)
+        results(model, [blank], [["What is it?" * task_of(task).asks for task in model.tasks]], 1)
 
 
-def _look(model: Model, source: Source, features: Tensor, said: Sample) -> Image:
-    """Of several frames, the middle one is shown."""
-    return model._model.look(frames_in(source, 1).pictures[0], features, said)
+@torch.no_grad()
+def _concepts_behind(model: Model, seen: Seen, said: Sample) -> list[str]:
+    return model._model.concepts_behind(seen, said) if isinstance(model._model, Explaining) else []
+
+
+def _look(model: Model, source: Source, seen: Seen, said: Sample) -> Image:
+    """A few views are each shown. Of more frames, the middle one is."""
+    if not isinstance(model._model, Explaining):
+        raise FedaimError(CANNOT_LOOK)
+    length = int(seen.lengths[0])
+    own = replace(seen, frames=seen.frames[:, :length])  # without the padding of its batch
+    return model._model.look(frames_in(source, length if length <= MOST_VIEWS else 1).pictures, own, said)
 
 
 def _each(model: Model, images: Sequence[Picture | Stored], questions: Sequence[str], top: int) -> Iterator[Result]:
@@ -175,7 +189,7 @@ def _each(model: Model, images: Sequence[Picture | Stored], questions: Sequence[
 
 
 def captions(model: Model, images: Sequence[Picture | Stored]) -> Iterator[Result]:
-    if "captioning" not in model.tasks:
+    if not model._model.task_for(""):
         raise FedaimError(f"{model._folder}: this model answers questions. Use ask, or name a captioning client.")
     return _each(model, images, [""], 1)
 
@@ -184,7 +198,7 @@ def answers(
     model: Model, images: Sequence[Picture | Stored], questions: Sequence[str], top: int = 1
 ) -> Iterator[Result]:
     """For each image in turn, one for each question."""
-    if "vqa" not in model.tasks:
+    if not model._model.task_for("?"):
         raise FedaimError(f"{model._folder}: this model writes captions. Use caption, or name a vqa client.")
     if isinstance(questions, str) or not questions or top < 1:
         raise FedaimError("Give a list of one or more questions, and ask for one answer or more.")

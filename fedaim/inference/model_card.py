@@ -16,19 +16,19 @@ from fedaim.eval.glossary import explain
 from fedaim.eval.pages import render
 from fedaim.eval.report import sent_before
 from fedaim.eval.results import ClientResult
-from fedaim.eval.scores import MAIN_METRIC
+from fedaim.eval.task import task_of
 from fedaim.features.regions import IMPORTED
-from fedaim.settings.catalog import is_own_decoder
+from fedaim.settings.catalog import is_own_decoder, main_metric
 from fedaim.storage.run_folder import RunFolder
 from fedaim.training.calibration import Calibration
 from fedaim.training.handover import Tested
 
-PIPELINES = {"captioning": "image-to-text", "vqa": "visual-question-answering"}
 # The lists of model.json that can hold a site's own text.
 TEXT_LISTS = {
     "question_words": "single words of the training questions, in alphabetical order",
     "answers": "whole answers, as the site spells them",
-    "phrases": "whole captions",
+    "phrases": "whole captions or sentences",
+    "names": "labels or findings",
     "words": "single words that it can read or write",
     "concepts": "entries of the concept list that the sites agreed on",
 }
@@ -75,7 +75,7 @@ def model_card(
     settings, is_pooled = described.get("settings"), described.get("kind") == "pooled"
     has_partners = bool(settings and len(settings["clients"]) > 1) and not is_pooled
     frozen = [Frozen(_public_name(name), copy, _licence(exported / copy)) for name, copy in copies.items()]
-    pipeline = PIPELINES[stored["task"]]
+    pipeline = task_of(stored["task"]).pipeline
     header = ModelCardData(
         library_name="transformers" if plain else "fedaim",
         license=licence,
@@ -93,8 +93,11 @@ def model_card(
     if plain and plain["validated"]:
         needs.append(
             "Under plain transformers the model lacks aimNet's bridge. Its validation {} is {:.1f} with the bridge "
-            "and {:.1f} without it. fedaim loads it whole.".format(MAIN_METRIC[stored["task"]], *plain["validated"])
+            "and {:.1f} without it. fedaim loads it whole.".format(main_metric(stored["task"]), *plain["validated"])
         )
+    privacy = (settings or {}).get("privacy", {})
+    if privacy.get("epsilon"):
+        needs.append("The run's epsilon does not cover this model: the site trained its own part without noise.")
     if pruning is None:
         needs.append(UNPRUNED)
     lists, before = _entries(stored), _entries(pruning.whole if pruning else stored)
@@ -103,8 +106,10 @@ def model_card(
         header=header.to_yaml(),
         name=source.name,
         model=stored,
+        task=task_of(stored["task"]),
         result=result,
         settings=settings,
+        is_noised=privacy.get("noise") or privacy.get("epsilon"),
         warnings=_warnings(run, result) if result else [],
         sent_before=sent_before,
         is_pooled=is_pooled,

@@ -6,7 +6,8 @@ from functools import cached_property
 from typing import Any
 
 from PIL.Image import Image
-from torch import Tensor
+
+from fedaim.features.seen import Seen
 
 
 @dataclass
@@ -17,8 +18,9 @@ class Result:
     calibrated: bool
     unsure: str | None  # why the model cannot say
     likeliest: dict[str, float]  # answers and their probabilities
+    labels: dict[str, float]  # the probability of each label or finding that the model knows
     look: Callable[[], Image] = field(repr=False, compare=False)
-    _features: Tensor = field(repr=False, compare=False)
+    _features: Seen = field(repr=False, compare=False)
     _find_concepts: Callable[[], list[str]] = field(repr=False, compare=False)
 
     @cached_property
@@ -28,7 +30,10 @@ class Result:
 
     def as_json(self) -> dict[str, Any]:
         top = [{"answer": answer, "probability": chance} for answer, chance in self.likeliest.items()]
-        said = {"question": self.question, "answer": self.text, "top": top} if self.question else {"caption": self.text}
+        said: dict[str, Any] = (
+            {"question": self.question, "answer": self.text, "top": top} if self.question else {"caption": self.text}
+        )
+        said |= {"labels": self.labels} if self.labels else {}
         return said | {name: getattr(self, name) for name in ("unsure", "confidence", "calibrated", "concepts")}
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fedaim.data.federation import load_datasets
@@ -18,11 +18,11 @@ from fedaim.launch.contributions import contributions, teachers_in
 from fedaim.launch.cross_testing import on_test_sets
 from fedaim.launch.embedded import identity, log_notes, train_federated
 from fedaim.launch.pooled import train_pooled
-from fedaim.launch.resuming import as_begun, defaults_in, histories_in
+from fedaim.launch.resuming import as_begun, defaults_in, histories_in, keep_samples
 from fedaim.launch.withdrawal import clear_withdrawn
 from fedaim.launch.workers import side_by_side
 from fedaim.machine.terminal import log
-from fedaim.models.families import family_of, open_features
+from fedaim.models.families import check_encoder, family_of, open_features
 from fedaim.models.seam import Arm
 from fedaim.settings import derived
 from fedaim.settings.schema import Agreement, Federation
@@ -44,7 +44,9 @@ class Job:
 
     def __call__(self) -> list[ClientResult]:
         if self.arm != "pooled":
-            return train_federated(self.plan, self.datasets, self.folder)
+            # The comparison's own folder has the samples.
+            bare = {name: replace(dataset, settings=None) for name, dataset in self.datasets.items()}
+            return train_federated(self.plan, bare, self.folder)
         with self.folder.claim(identity("pooled", self.plan, self.datasets)):
             if self.is_finished:
                 return [ClientResult.load(self.folder.result(member.name)) for member in self.plan.clients]
@@ -66,6 +68,8 @@ def compare(
 ) -> list[Comparison]:
     folder, defaults = RunFolder(out), defaults_in(federation)
     federation = as_begun(federation, folder)
+    if folder.description() is None:
+        check_encoder(federation, federation.clients)
     if with_contributions:
         teachers_in(federation)
     datasets, agreement = load_datasets(federation, histories_in(folder)), federation.agreement()
@@ -73,6 +77,7 @@ def compare(
         check_comparable(name, dataset)
     clear_withdrawn(datasets)
     with folder.claim(identity("comparison", agreement, datasets), defaults):
+        keep_samples(folder, datasets)
         every = [
             job
             for seed in range(agreement.seed, agreement.seed + seeds)

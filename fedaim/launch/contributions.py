@@ -18,6 +18,7 @@ from fedaim.eval.predictions import validation_scores
 from fedaim.federation.parts import CONCEPT_MAP, Parts
 from fedaim.machine.devices import pick_device
 from fedaim.machine.terminal import log
+from fedaim.models.abilities import UsesMap
 from fedaim.models.families import open_features
 from fedaim.models.folder import read_model
 from fedaim.server.aggregation import shares, weighted_mean
@@ -54,6 +55,7 @@ def contributions(
     for member in members:
         features[member.name].prepare(datasets[member.name])
         learner = learner_of(member, runs[0])
+        assert isinstance(learner.model, UsesMap)
         teacher = learner.model.map_teacher(learner.batches("train"))
         assert teacher is not None
         teachers[member] = teacher
@@ -94,11 +96,12 @@ def _learnt(plan: Agreement, teachers: Mapping[Member, MapTeacher]) -> Arrays:
 def _validated(learner: Learner, maps: Sequence[Arrays]) -> Iterator[list[tuple[float, int]]]:
     """With each map, at the weight that the site would give it: each image's summed score and number of samples."""
     model, validation = learner.model, learner.curve.validation
+    assert isinstance(model, UsesMap)
     for weights in maps:
         with torch.no_grad():
             for name, array in weights.items():
                 model.shareable()[name].copy_(torch.tensor(array))
-        model.calibrate(learner.batches("train"), learner.curve.validate)
+        model.calibrate(learner.batches("train"), learner.curve)
         each = iter(
             validation_scores(learner.member.task, validation.samples, model.predict_all(validation, True)).each
         )

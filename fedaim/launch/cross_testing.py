@@ -6,14 +6,13 @@ from dataclasses import replace
 
 from fedaim.data.samples import Dataset
 from fedaim.data.splits import by_image
-from fedaim.eval.predictions import main_scores
 from fedaim.eval.results import ClientResult
-from fedaim.features.backbones import open_backbone
+from fedaim.eval.task import task_of
 from fedaim.features.batches import Batches
-from fedaim.features.joined import open_cache
 from fedaim.machine.devices import pick_device
 from fedaim.machine.terminal import log
-from fedaim.models.folder import read_model
+from fedaim.models.abilities import cache_for
+from fedaim.models.folder import backbone_for, read_model
 from fedaim.settings.member import Member
 from fedaim.storage.formats import ELSEWHERE
 from fedaim.storage.run_folder import RunFolder
@@ -35,13 +34,13 @@ def on_test_sets(trained: Sequence[Trained], datasets: Mapping[str, Dataset]) ->
         if due := [key for key in tests if key not in scores[place]]:
             log.info("Testing %s on the other sites' test sets", folder.model(member.name))
             model, features, _ = read_model(folder.model(member.name), member.decoder)
-            model, cache = model.to(pick_device()), open_cache(open_backbone(features), model.own_extractor())
+            model, cache = model.to(pick_device()), cache_for(model, backbone_for(folder.model(member.name), features))
             for key in due:
                 cache.fill(tests[key])
                 predicted[key][place] = model.predict_all(Batches.of(tests[key], "test", cache))
     for key, by_model in predicted.items():
         samples = [sample for group in by_image(tests[key].splits["test"]).values() for sample in group]
-        found = main_scores(trained[0][0].task, samples, list(by_model.values()))
+        found = task_of(trained[0][0].task).main_scores(samples, list(by_model.values()))
         for place, score in zip(by_model, found, strict=True):
             scores[place][key] = score
     for place in {place for by_model in predicted.values() for place in by_model}:

@@ -17,11 +17,11 @@ from fedaim.federation.parts import Parts
 from fedaim.federation.protocol import terms
 from fedaim.launch.going_on import Origin, find_origin
 from fedaim.launch.kept_backbone import with_kept_backbone
-from fedaim.launch.resuming import as_begun, as_continued, defaults_in
+from fedaim.launch.resuming import as_begun, as_continued, defaults_in, keep_samples
 from fedaim.launch.site_pool import SitePool
 from fedaim.launch.withdrawal import clear_withdrawn
 from fedaim.machine.terminal import log
-from fedaim.models.families import open_features
+from fedaim.models.families import check_encoder, open_features
 from fedaim.server.coordinator import OnRound
 from fedaim.server.sampling import Sampler
 from fedaim.settings.schema import Agreement, Federation
@@ -44,6 +44,8 @@ def run_federation(
     is_new = folder.description() is None
     federation = as_continued(federation, RunFolder(old)) if old and is_new else as_begun(federation, folder)
     folder.check({"kind": "run", "settings": terms(federation)})
+    if is_new and not old:
+        check_encoder(federation, federation.clients)
     origin = find_origin(folder, old, "run", federation, [client.name for client in federation.clients], forget)
     datasets = load_datasets(federation, origin.histories(folder))
     clear_withdrawn(datasets, [origin.records[name] for name in forget if name in origin.records])
@@ -74,6 +76,7 @@ def train_federated(
         return Site(agreement, members[name], datasets[name], features[name], folder)
 
     with (origin or Origin()).claim(folder, identity("run", agreement, datasets), defaults):
+        keep_samples(folder, datasets)
         paths = [folder.result(member.name) for member in agreement.clients]
         if not all(path.exists() for path in paths):
             pool = SitePool(open_site, room := Sampler(agreement, Parts(agreement)).size)

@@ -11,6 +11,7 @@ from typing import Any
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
+from fedaim.clients.privacy import noise_of
 from fedaim.clients.record import closed_record
 from fedaim.data.history import History
 from fedaim.errors import FedaimError, suggest
@@ -26,7 +27,7 @@ from fedaim.settings.schema import Agreement
 from fedaim.settings.stored import flattened
 from fedaim.storage.checkpoints import Checkpoint, State
 from fedaim.storage.formats import MODEL, Stored
-from fedaim.storage.lineage import FROM_FILE, EarlierRun, Lineage
+from fedaim.storage.lineage import FROM_FILE, EarlierRun, Lineage, Noise
 from fedaim.storage.origin import SharedOrigin, SiteOrigin
 from fedaim.storage.run_folder import RunFolder
 from fedaim.storage.site_record import SiteRecord, carried_sites, earlier_record
@@ -50,7 +51,8 @@ class Origin:
         for name, record in self.records.items():
             earlier = self.sites[name].data if name in self.sites else record.unrecorded
             content_id = begun[name].content_id if name in begun else earlier
-            found[name] = History(content_id, record.files, record.groups, record.names, record.withdrawn)
+            known = record.files, record.groups, record.names, record.withdrawn
+            found[name] = History(content_id, *known, samples=folder.samples(name))
         return begun | found
 
     @contextmanager
@@ -107,7 +109,7 @@ def find_origin(
     if "records" not in summary:  # release 0.2 began it, and its records are looked for where it kept them
         for name, site in origin.sites.items():
             record = origin.records[name]
-            site.splits, site.spending = record.files, [[run.noise, run.updates] for run in record.runs]
+            site.splits, site.spending = record.files, [[run.noise or 0, run.updates] for run in record.runs]
     return origin
 
 
@@ -188,19 +190,19 @@ def _from_folder(old: RunFolder, kind: str, agreement: Agreement, sites: Collect
     # A run on one machine keeps every record, so that a site can come back.
     for name in dict.fromkeys([*run.get("data", {}), *carried_sites(old)]):
         if kind == "run" or name in sites:
-            origin.records[name] = _record_after(old, run, name, this, before.privacy.noise)
+            origin.records[name] = _record_after(old, run, name, this, noise_of(before))
     if not origin.shared and not origin.records.keys() & set(sites):
         raise FedaimError(f"--from {old.root}: holds {', '.join(run['data'])}, and not {', '.join(sites)}.")
     if kind != "site":
         used = {member.name: len(server.rounds.get(member.name, ())) for member in before.clients}
         most = min(before.rounds, rounds + 1)  # a round that did not finish may have been sent
-        last = EarlierRun(name=this, updates=used, noise=before.privacy.noise, rounds=most)
+        last = EarlierRun(name=this, updates=used, rounds=most, **dict(noise_of(before)))
         origin.lineage = Lineage.before(old)
         origin.lineage.runs.append(last if origin.shared else EarlierRun(name=this))
     return origin, [*old.ancestors, this]
 
 
-def _record_after(old: RunFolder, run: Stored, name: str, title: str, noise: float) -> SiteRecord:
+def _record_after(old: RunFolder, run: Stored, name: str, title: str, noise: Noise) -> SiteRecord:
     if name not in run["data"]:
         return SiteRecord.before(old, name)
     record = closed_record(old, name, title, noise)

@@ -64,7 +64,11 @@ def train_pooled(plan: Agreement, datasets: Mapping[str, Dataset], folder: RunFo
     teams = _teams(with_kept_backbone(plan, folder), datasets)
     stepped = [SteppedPart(plan, part, teams) for part in Parts(plan) if not algorithm_of(plan, part).follows_training]
     memories = {f"memory/{one.part.group}": one.memory for one in stepped}
-    checkpoint = Checkpoint(folder.checkpoint("pooled"), _pieces(teams) | memories)
+    # Release 0.2 had other subwords, and did not store this arm's.
+    is_stale = folder.retired and any(member.decoder == "subword" for member in plan.clients)
+    if is_stale:
+        log.warning("%s: was begun by an earlier release, and trains again from its start.", folder.root)
+    checkpoint = Checkpoint(folder.checkpoint("pooled" + "-again" * bool(is_stale)), _pieces(teams) | memories)
     checkpoint.restore()
     for number in range(teams[0].learners[0].curve.latest_round + 1, plan.rounds + 1):
         turns = list(zip_longest(*(team.trainer.round_steps(number) for team in teams)))
@@ -80,6 +84,7 @@ def train_pooled(plan: Agreement, datasets: Mapping[str, Dataset], folder: RunFo
     found = {learner.member.name: (learner, team.trainer.batches) for team in teams for learner in team.learners}
     results = [finish(*found[member.name], folder) for member in plan.clients]
     checkpoint.drop_spare()
+    checkpoint.path.unlink(missing_ok=True)  # no run goes on from a pooled one
     return results
 
 

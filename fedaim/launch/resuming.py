@@ -4,10 +4,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fedaim.data.history import History
+from fedaim.data.samples import Dataset
+from fedaim.data.stored_samples import store_samples
 from fedaim.errors import FedaimError
 from fedaim.machine.terminal import log
 from fedaim.settings.derived import with_values
 from fedaim.settings.file import check_settings
+from fedaim.settings.retired import ONLY_STORED
 from fedaim.settings.schema import Agreement, Federation
 from fedaim.settings.stored import earlier_of, flattened, left_out, with_earlier_values
 from fedaim.storage.run_folder import RunFolder
@@ -21,7 +24,13 @@ def defaults_in(federation: Federation) -> list[str]:
 
 def histories_in(folder: RunFolder) -> dict[str, History]:
     """By client: which data the run began with, so that it is read now as it was then."""
-    return {name: History(content_id) for name, content_id in (folder.description() or {}).get("data", {}).items()}
+    ids = (folder.description() or {}).get("data", {})
+    return {name: History(content_id, samples=folder.samples(name)) for name, content_id in ids.items()}
+
+
+def keep_samples(folder: RunFolder, datasets: Mapping[str, Dataset]) -> None:
+    for name, dataset in datasets.items():
+        store_samples(folder.samples(name), dataset)
 
 
 def agreement_of(folder: RunFolder) -> Agreement:
@@ -41,7 +50,7 @@ def as_begun(federation: Federation, folder: RunFolder) -> Federation:
     kept = {
         key: value
         for key, value in _values_then(federation, then)
-        if (key in were_defaults or key not in then) and not key.startswith(_NOT_STORED)
+        if (key in were_defaults or key not in then or key in ONLY_STORED) and not key.startswith(_NOT_STORED)
     }
     return _keeping(federation, kept, folder)
 
@@ -52,7 +61,7 @@ def as_continued(federation: Federation, old: RunFolder) -> Federation:
         return federation
     then, before = flattened(run.get("settings", {})), agreement_of(old).clients
     shaping = (pair for pair in _values_then(federation, then) if pair[0].startswith(("features.", "model.")))
-    kept = {key: value for key, value in shaping if key in run["defaults"] or key not in then}
+    kept = {key: value for key, value in shaping if key in run["defaults"] or key not in then or key in ONLY_STORED}
     for place, client in enumerate(federation.clients):
         peers = [member for member in before if member.task == client.task]
         like = next((member for member in peers if member.name == client.name), peers[0] if peers else client)

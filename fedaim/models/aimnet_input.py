@@ -1,6 +1,7 @@
 """A site's way from cached features to aimNet's output: its statistics, the concepts and their vectors."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -16,8 +17,8 @@ from fedaim.aimnet.concepts import (
 from fedaim.aimnet.map_learning import MapTeacher
 from fedaim.aimnet.shared import SharedEncoder
 from fedaim.features.batches import Batches
-from fedaim.features.frames import mean_frame, middle_frame
 from fedaim.features.regions import BOX
+from fedaim.features.seen import Seen
 from fedaim.models.encoded import Encoded, look_up
 from fedaim.models.listed_words import ListedWords
 from fedaim.models.released.advice import Advice, convert
@@ -37,6 +38,7 @@ class AimNetInput(nn.Module):
     concept_rows: Tensor
     row_concepts: Tensor
     map_weight: Tensor
+    _remembered: dict[tuple[str, ...], Encoded] | None = None
     decodes_concepts = True  # whether the decoder needs the vectors of concepts that are not in its vocabulary
     # Added in training to the standardised features, so that a small site does not learn its images by heart.
     image_noise = 0.0
@@ -112,36 +114,51 @@ class AimNetInput(nn.Module):
         none = [len(self.spec.concepts)]
         return torch.tensor([(self.concept_index.find_all(text) or none)[-1] for text in texts])
 
-    def encode(self, features: Tensor, every_region: bool = False, hidden: Tensor | None = None) -> Encoded:
-        """features: (B, 1 + cells, F) as cached, or with an axis of frames after the first.
+    @contextmanager
+    def remembering(self) -> Iterator[None]:
+        """While no weight changes, a batch of validation is encoded only once."""
+        self._remembered = {}
+        try:
+            yield
+        finally:
+            self._remembered = None
 
-        hidden: (B,), for each image a concept that is to score no more than usual.
-        """
-        regions = None if self.spec.labels is None else middle_frame(features)[:, 1:, BOX.start :].float()
+    def encode(self, seen: Seen, every_region: bool = False, hidden: Tensor | None = None) -> Encoded:
+        """hidden: (B,), for each image a concept that is to score no more than usual."""
+        if self._remembered is None or not seen.keys or hidden is not None:
+            return self._encode(seen, every_region, hidden)
+        if seen.keys not in self._remembered:
+            self._remembered[seen.keys] = self._encode(seen, every_region, None)
+        return self._remembered[seen.keys]
+
+    def _encode(self, seen: Seen, every_region: bool, hidden: Tensor | None) -> Encoded:
+        regions = None if self.spec.labels is None else seen.middle_frame()[:, 1:, BOX.start :].float()
         rows = len(self.row_concepts) if self.decodes_concepts else len(self.vocabulary)
-        vectors = self.vectors_of(torch.arange(rows, device=features.device))
-        images = self.listed.images(features)
-        frames, features = features, mean_frame(features)
+        vectors = self.vectors_of(torch.arange(rows, device=seen.device))
+        images, features = self.listed.images(seen), seen.mean_frame()
         scaled = self.standardise(features)
         # In the pixels of a clip, what moves is in few regions, and noise would drown it.
-        is_disturbed = self.training and not (self.spec.on_pixels and frames.ndim == 4)
+        is_disturbed = self.training and not (self.spec.on_pixels and not seen.is_still)
         if is_disturbed and self.image_noise:
             scaled[:, :1] += self.image_noise * torch.randn_like(scaled[:, :1])
             scaled[:, 1:] += self.image_noise * torch.randn_like(scaled[:, :1])  # the cells move together
         # Every frame gets the same noise, which leaves the changes between them clear.
-        seen = scaled if frames.ndim == 3 else self.standardise(frames) + (scaled - self.standardise(features))[:, None]
+        frames = scaled[:, None]
+        if not seen.is_still:
+            frames = self.standardise(seen.frames) + (scaled - self.standardise(features))[:, None]
         kept = None
         if is_disturbed and self.regions_per_step < REGIONS and not every_region:
             kept = torch.randperm(REGIONS)[: self.regions_per_step].to(features.device)
         if self.shared.detector is None:
-            return Encoded(self.shared.aimnet(seen, None, kept), vectors, regions, images, whole=scaled[:, 0])
+            memory = self.shared.aimnet(frames, seen.lengths, None, kept)
+            return Encoded(memory, vectors, regions, images, whole=scaled[:, 0])
         scores, evidence = self.detect(features, scaled)
         evidence = evidence if hidden is None else evidence.scatter(1, hidden[:, None], 0)
         # Some words score high on any image, and some are simply common: take off half of the usual score.
         ranking = (evidence[:, :-1] + self.usual_scores / 2).argsort(dim=1, descending=True, stable=True)
         top = ranking[:, torch.arange(REGIONS, device=ranking.device) % ranking.shape[1]]  # a short list repeats
         used, places = self.concept_rows[top if kept is None else top[:, kept]].unique(return_inverse=True)
-        memory = self.shared.aimnet(seen, look_up(places, self.vectors_of(used)), kept)
+        memory = self.shared.aimnet(frames, seen.lengths, look_up(places, self.vectors_of(used)), kept)
         return Encoded(memory, vectors, regions, images, scores, evidence, top, scaled[:, 0])
 
     def vectors_of(self, rows: Tensor) -> Tensor:
@@ -175,12 +192,12 @@ class AimNetInput(nn.Module):
         missed = F.binary_cross_entropy_with_logits(encoded.scores, present, reduction="sum")
         return missed / present.sum().clamp(min=1)
 
-    def noticed(self, features: Tensor) -> list[list[str]]:
+    def noticed(self, seen: Seen) -> list[list[str]]:
         """The concepts that the detector finds in each image, the clearest first. There may be none."""
-        encoded = self.encode(features)
+        encoded = self.encode(seen)
         if encoded.scores is None or encoded.evidence is None:
-            return [[] for _ in features]
-        scores, bar = encoded.scores, torch.zeros(len(features))  # a trained detector gives log-odds
+            return [[] for _ in range(len(seen))]
+        scores, bar = encoded.scores, torch.zeros(len(seen))  # a trained detector gives log-odds
         if self.spec.shape.zero_shot:
             scores = encoded.evidence[:, :-1]
             bar = (NEAR_THE_BEST * scores.amax(1)).clamp(min=CLEAR_EVIDENCE)

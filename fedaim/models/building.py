@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-import numpy as np
-
 from fedaim.aimnet.shared import InputShape
 from fedaim.data.object_names import Name, names_of
 from fedaim.data.samples import Sample
@@ -26,7 +24,6 @@ from fedaim.settings.member import Member
 from fedaim.settings.schema import Plan
 
 STATISTICS_IMAGES, STATISTICS_TEXTS = 500, 50_000
-CUT_LENGTH = 100  # words, without model.whole_texts
 T = TypeVar("T")
 
 
@@ -44,7 +41,7 @@ def bare_spec(plan: Plan, member: Member, train: Batches, facts: FeatureFacts) -
     """With no words or answers yet."""
     if not any(map(split_words, texts_of(member.task, train.samples))):
         raise FedaimError(f"{member.name}: its training texts hold no words. Check the annotation file.")
-    width = train.take([0])[0].shape[-1] - (facts.labels is not None)  # a label's number is no feature
+    width = train.take([0])[0].frames.shape[-1] - (facts.labels is not None)  # a label's number is no feature
     return ModelSpec(
         task=member.task,
         decoder=member.decoder,
@@ -64,10 +61,7 @@ def paper_spec(member: Member, samples: Sequence[Sample], bare: ModelSpec) -> Mo
     spec.words, spec.answers = frequent_words(texts), frequent_answers(samples)[:MAX_ANSWERS] if is_vqa else []
     if member.share_decoder:
         _put_public_words_first(spec)
-    if not spec.settings.whole_texts:
-        lengths = [len(split_words(text)) for text in spread(texts)]
-        spec.max_length = int(np.clip(np.percentile(lengths, 99, method="higher"), 1, CUT_LENGTH))
-    elif not is_vqa:
+    if not is_vqa:
         spec.max_length = min(MAX_LENGTH, max(len(split_words(text)) for text in texts))
     if member.decoder == "nbt":
         spec.object_names = _object_names(member, spec.labels, samples, spec.words[: -spec.home_words or None])
@@ -80,11 +74,9 @@ def _put_public_words_first(spec: ModelSpec) -> None:
     """The weights of the public ones have the same shape at every site. Those of the rest stay at home."""
     words = public_words(spec.concepts)
     answers = public_answers(spec.concepts) if spec.answers else []
-    own_words, own_answers = [], []
-    if spec.settings.whole_texts:
-        known_words, known_answers = set(words), {answer.casefold() for answer in answers}
-        own_words = [word for word in spec.words if word.lower() not in known_words]
-        own_answers = [answer for answer in spec.answers if answer.casefold() not in known_answers]
+    known_words, known_answers = set(words), {answer.casefold() for answer in answers}
+    own_words = [word for word in spec.words if word.lower() not in known_words]
+    own_answers = [answer for answer in spec.answers if answer.casefold() not in known_answers]
     spec.words, spec.home_words = words + own_words, len(own_words)
     spec.answers, spec.home_answers = answers + own_answers, len(own_answers)
 

@@ -16,7 +16,6 @@ from fedaim.settings.model import CONCEPT_LISTS
 
 POOR_FIT = 0.3  # the everyday list has 85% of the main words of COCO's captions, and 3% of radiology answers
 MANY_UNKNOWN = 0.05  # of the words or answers. A decoder that is shared tells of any
-_WHOLE_TEXTS = "Start a new run with model.whole_texts = true."
 
 
 def notes_on(model: AimNetModel, member: Member, samples: Sequence[Sample]) -> list[str]:
@@ -54,22 +53,18 @@ def listed_share(texts: Sequence[str], index: ConceptIndex) -> float:
 def _on_texts(model: AimNetModel, member: Member, samples: Sequence[Sample]) -> Iterator[str]:
     spec = model.spec
     tolerated = 0 if member.share_decoder else MANY_UNKNOWN
-    lost_by_sharing = member.share_decoder and not spec.settings.whole_texts
     if spec.words:
         texts = [model.vocabulary.encode(text) for text in texts_of(spec.task, samples)]
         if cut := sum(len(ids) > spec.max_length for ids in texts):
-            fix = "Split or shorten them." if spec.settings.whole_texts else _WHOLE_TEXTS
-            yield f"{cut:,} of its {len(texts):,} training texts are cut to {spec.max_length:,} words. {fix}"
+            yield f"{cut:,} of its {len(texts):,} training texts are cut to {spec.max_length:,} words. Shorten them."
         unknown, total = sum(ids.count(UNKNOWN) for ids in texts), sum(map(len, texts))
         if unknown > tolerated * total:
             other = "matching" if spec.task == "vqa" else "subword"
-            why = f"are not public, and are left out. {_WHOLE_TEXTS}"
-            if not lost_by_sharing:
-                why = f'are too rare for {spec.decoder}, and are left out. The decoder "{other}" keeps every word.'
+            why = f'are too rare for {spec.decoder}, and are left out. The decoder "{other}" keeps every word.'
             yield f"{unknown:,} of the {total:,} words of its training texts {why}"
     if spec.answers:
         known = {answer.casefold() for answer in spec.answers}
         lost = sum(known.isdisjoint(map(str.casefold, sample.references)) for sample in samples)
         if lost > tolerated * len(samples):
-            why = f"are not public. {_WHOLE_TEXTS}" if lost_by_sharing else f"are not among the {len(known):,} kept."
+            why = f"are not among the {len(known):,} kept."
             yield f"the answers to {lost:,} of its {len(samples):,} training questions cannot be given: they {why}"

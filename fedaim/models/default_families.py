@@ -1,7 +1,7 @@
 """The families whose decoders know words only by public vectors, and so can be shared in any domain."""
 
 from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,15 +14,18 @@ from fedaim.features.pretrained import Pretrained
 from fedaim.models.building import spread, texts_of
 from fedaim.models.captioning.captioner import SubwordCaptioner
 from fedaim.models.captioning.phrasebook import phrases_of
+from fedaim.models.captioning.reporter import Reporter, ReporterSpec, reporter_for
+from fedaim.models.common_texts import Cohorts
 from fedaim.models.on_aimnet import AimNetModel
 from fedaim.models.paper import PaperFamily
+from fedaim.models.seam import LocalModel
 from fedaim.models.spec import MAX_LENGTH, ModelSpec
 from fedaim.models.text.encoder import TextEncoder, open_text_encoder
 from fedaim.models.text.subwords import SubwordVocabulary, longest_repeat, used_subwords
 from fedaim.models.vqa.answerer import MAX_ANSWERS, MatchingAnswerer, frequent_answers
 from fedaim.settings.base import Task
 from fedaim.settings.member import Member
-from fedaim.settings.schema import Plan
+from fedaim.settings.schema import Agreement, Plan
 
 FEWEST_REPEATED = 2  # subwords in a run that any captioner may say again
 
@@ -39,6 +42,28 @@ class _OnTextEncoder(PaperFamily):
 
 
 class SubwordFamily(_OnTextEncoder):
+    def build(self, plan: Plan, member: Member, train: Batches, facts: FeatureFacts) -> LocalModel:
+        """A site of reports gets a reporter, unless it has agreed to average weights that a reporter lacks."""
+        is_averaged = isinstance(plan, Agreement) and (plan.averages_stages(member) or plan.own_parts_of(member))
+        reporter = reporter_for(plan, train, facts)
+        if reporter and not is_averaged:
+            return reporter
+        model = super().build(plan, member, train, facts)
+        if reporter:
+            model.notes += (
+                f"{member.name}: its texts are reports, and a decoder whose weights are averaged tends to write the "
+                "normal one for everyone. For reports that follow the image, share only the concept map.",
+            )
+        return model
+
+    def rebuild(self, description: Mapping[str, Any], source: str) -> LocalModel:
+        if "findings" in description:
+            return Reporter(ReporterSpec.model_validate(description))
+        return super().rebuild(description, source)
+
+    def common_description(self, description: Mapping[str, Any], cohorts: Cohorts) -> dict[str, Any] | None:
+        return dict(description) if "findings" in description else super().common_description(description, cohorts)
+
     def describe(self, plan: Plan, member: Member, samples: Sequence[Sample], spec: ModelSpec) -> ModelSpec:
         captions = texts_of(member.task, samples)
         subwords = used_subwords(captions, _encoder_of(plan))

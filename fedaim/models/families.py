@@ -30,16 +30,16 @@ def open_features(plan: Plan, members: Iterable[Member]) -> dict[str, Features]:
         if (key := (settings, own and (own.key, own.frames))) not in opened:
             opened[key] = Features(settings, own)
         family.check(member, opened[key])
-        if member.on_aimnet:
-            _check_encoder(plan, opened[key])
         found[member.name] = opened[key]
     return found
 
 
-def _check_encoder(plan: Plan, features: Features) -> None:
-    if plan.model.encoder == "mamba-nd" and features.backbone.labels is not None and not plan.model.encoder_on_regions:
+def check_encoder(plan: Plan, members: Iterable[Member]) -> None:
+    """For a new run. One that release 0.1 began may have such an encoder."""
+    is_scanned = plan.model.encoder == "mamba-nd" and any(member.on_aimnet for member in members)
+    if is_scanned and open_backbone(plan.features).labels is not None:
         raise FedaimError(
-            f"model.encoder: Mamba-ND scans the rows and columns of a grid, and {features.settings.backbone} gives "
+            f"model.encoder: Mamba-ND scans the rows and columns of a grid, and {plan.features.backbone} gives "
             "regions in order of confidence. Remove the encoder, or choose a backbone that gives a grid."
         )
 

@@ -10,6 +10,8 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from fedaim.errors import FedaimError
+from fedaim.features.backbones import Backbone, open_backbone
+from fedaim.features.cache import Extractor
 from fedaim.features.model_folders import FROZEN
 from fedaim.features.pretrained import as_trained
 from fedaim.models.families import family_of
@@ -33,7 +35,7 @@ def save_model(
     model: LocalModel,
     member: Member,
     features: FeatureSettings,
-    backbone_key: str,
+    extractor: Extractor,
     view: View = DEFAULT_VIEW,
 ) -> None:
     sha256 = write_weights(folder, model)
@@ -41,7 +43,8 @@ def save_model(
         folder / DESCRIPTION,
         {
             "features": features.model_dump(mode="json", exclude=_ONLY_FOR_TRAINING),
-            "backbone_key": backbone_key,
+            "backbone_key": extractor.key,
+            "in_int8": extractor.in_int8,
             "view": view.model_dump(mode="json"),
             "weights_sha256": sha256,
             "task": member.task,
@@ -85,6 +88,13 @@ def read_model(folder: Path, decoder: str | None = None) -> tuple[LocalModel, Fe
         raise FedaimError(
             f"{folder}: model.json is damaged or belongs to other weights. Copy the whole folder again."
         ) from None
+
+
+def backbone_for(folder: Path, features: FeatureSettings) -> Backbone:
+    """A model that was trained on exact features gets exact ones."""
+    backbone = open_backbone(features)
+    backbone.in_int8 &= bool(MODEL.read(folder / DESCRIPTION).get("in_int8"))
+    return backbone
 
 
 def weights_id(folder: Path) -> str | None:

@@ -11,13 +11,14 @@ from torch.nn import functional as F
 from fedaim.aimnet.concept_map import SHORT_ANSWERS, ConceptMap
 from fedaim.aimnet.concepts import seeded_vectors
 from fedaim.aimnet.map_learning import Examples
+from fedaim.data.samples import Sample
 from fedaim.data.word_lists import common_words, question_words
 from fedaim.features.batches import Batches
-from fedaim.features.frames import mean_frame
+from fedaim.features.seen import Seen
 from fedaim.models.vocabulary import ConceptIndex
 
-MAP_WEIGHTS = (0.0, 0.4, 0.7, 1.0)  # a site picks one on its validation split
-SAMPLES_AT_ONCE = 1_024
+MAP_WEIGHTS = (0.0, 0.2, 0.45, 0.85)  # a site picks one on its validation split
+SAMPLES_AT_ONCE, KEPT_PORTIONS = 1_024, 4
 _SMALL_WORDS = frozenset("a an the this that these those in of on at to for by with here is are was".split())
 _SMALL_WEIGHT, _RAREST = 0.3, 1e-6
 
@@ -55,9 +56,9 @@ class ListedWords:
         index, vectors = self._public
         return F.normalize(torch.stack([vectors[sorted(set(index.find_all(text)))].sum(0) for text in texts]), dim=1)
 
-    def images(self, features: Tensor) -> Tensor:
+    def images(self, seen: Seen) -> Tensor:
         """(B, F): the whole-image vectors, or their mean over a sample's frames."""
-        return mean_frame(features[..., :1, : self._feature_width])[:, 0].float()
+        return seen.rows(slice(1)).mean_frame()[:, 0, : self._feature_width].float()
 
     def predict(self, concept_map: ConceptMap, images: Tensor, questions: Sequence[str] = ()) -> Tensor:
         with torch.autocast(images.device.type, enabled=False):
@@ -65,15 +66,21 @@ class ListedWords:
             return concept_map(concept_map.inputs(images, asked))
 
     def examples(self, train: Batches) -> list[Examples]:
-        images = torch.cat([self.images(features).half() for features, _ in train.in_order(64)])
-        found = []
+        images = torch.cat([self.images(seen).half() for seen, _ in train.in_order(64)])
+        found: list[Examples] = []
         for places, patients in _whole_patients(train):
             samples = [train.groups[image][number] for image, number in places]
             questions = self.questions([sample.question for sample in samples])
-            questions[[not sample.question for sample in samples]] = torch.nan
-            words = self.shares([sample.references for sample in samples]).to_sparse()
-            found.append(Examples(images[[image for image, _ in places]], questions.half(), words, patients))
+            is_asked = torch.tensor([bool(sample.question) for sample in samples])
+            words = self.shares(list(map(_taught, samples))).to_sparse()
+            shown, is_kept = images[[image for image, _ in places]], len(found) < KEPT_PORTIONS
+            found.append(Examples(shown, questions.half(), is_asked, words, patients, is_kept))
         return found
+
+
+def _taught(sample: Sample) -> Sequence[str]:
+    """A report names mostly what is not there, so it teaches only the findings that it states."""
+    return sample.report.stated if sample.report and sample.report.is_plainly_one else sample.references
 
 
 def _whole_patients(train: Batches) -> Iterator[tuple[list[tuple[int, int]], Tensor]]:

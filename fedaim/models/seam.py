@@ -1,29 +1,25 @@
-"""All that training, a site and inference know of a model: `LocalModel`, and the `Family` that makes one.
+"""All that every model has: `LocalModel`, and the `Family` that makes one. `abilities` holds what only some have.
 
-A batch is an image's cached features beside its samples. Only the family's extractor and model read the features,
-so they may have any shape, and each sample says by its question which task it belongs to.
+A batch is what is `Seen` of its images, beside their samples. Each sample says by its question which task it has.
 """
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
-from PIL.Image import Image
 from torch import Tensor, nn
 
-from fedaim.aimnet.map_learning import MapTeacher
 from fedaim.aimnet.shared import InputShape
 from fedaim.data.samples import Dataset, Sample
-from fedaim.errors import FedaimError
-from fedaim.eval.results import Pointer
+from fedaim.eval.task import task_of
 from fedaim.features.backbones import Backbone
 from fedaim.features.batches import Batches, Groups
 from fedaim.features.extraction import FeatureFacts, Features
 from fedaim.features.pretrained import Pretrained
+from fedaim.features.seen import Seen
 from fedaim.machine.devices import autocast
 from fedaim.settings.base import Task
 from fedaim.settings.member import Member
@@ -34,24 +30,7 @@ from fedaim.storage.checkpoints import Arrays, State
 PREDICTION_BATCH = 64
 WEIGHT_DECAY = 0.1
 MIN_STEPS, ROUNDS_PER_EPOCH, VALIDATION_IMAGES = 8, 4, 1_000
-Loss = Callable[[Tensor, Groups], Tensor]
-
-
-@dataclass
-class Explanation:
-    """What a report shows beside one prediction."""
-
-    concepts: list[str] = field(default_factory=list)
-    pointers: list[Pointer] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Pass:
-    """Some of a batch's images, which go through the model together."""
-
-    images: Sequence[int]
-    groups: Groups
-    share: float  # of the batch's loss
+Loss = Callable[[Seen, Groups], Tensor]
 
 
 @dataclass(frozen=True)
@@ -67,14 +46,15 @@ class LocalModel(nn.Module, ABC):
     tasks: tuple[Task, ...]
     # Prefixes of pretrained weights that never change. They are never sent or stored: the family loads them.
     frozen: tuple[str, ...] = ()
+    takes_steps = True  # of an optimiser
     input_shape: InputShape | None = None  # what aimNet is built for, if the model uses it
     notes: tuple[str, ...] = ()  # what the user should know of how it was built
 
     @abstractmethod
-    def loss(self, features: Tensor, groups: Groups) -> Tensor: ...
+    def loss(self, seen: Seen, groups: Groups) -> Tensor: ...
 
     @abstractmethod
-    def predict(self, features: Tensor, groups: Groups, quick: bool = False) -> list[str]:
+    def predict(self, seen: Seen, groups: Groups, quick: bool = False) -> list[str]:
         """One text for each sample, in order. `quick` trades a little quality for speed."""
 
     @abstractmethod
@@ -85,15 +65,26 @@ class LocalModel(nn.Module, ABC):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
+    def task_for(self, question: object) -> Task | None:
+        """Which of its tasks a sample with this question, or with none, belongs to."""
+        return next((task for task in self.tasks if task_of(task).asks == bool(question)), None)
+
     @torch.inference_mode()
     def predict_all(self, batches: Batches, quick: bool = False) -> list[str]:
         """One text for each of `batches.samples`."""
         self.eval()
         predictions = []
-        for features, groups in batches.in_order(PREDICTION_BATCH):
+        for seen, groups in batches.in_order(PREDICTION_BATCH):
             with autocast(self.device):
-                predictions += self.predict(features.to(self.device), groups, quick)
+                predictions += self.predict(seen.to(self.device), groups, quick)
         return predictions
+
+    def rank(self, seen: Seen, groups: Groups, top: int) -> list[dict[str, float]]:
+        """For each sample, its likeliest answers or its one caption, with the model's own probabilities, in order.
+
+        With a `top` of 1 the text is the one that `predict` gives.
+        """
+        return [{text: 1.0} for text in self.predict(seen, groups)]
 
     # Training
 
@@ -115,22 +106,6 @@ class LocalModel(nn.Module, ABC):
             is_matrix = parameter.ndim > 1 and not name.endswith("A_log")  # that is Mamba's table of decay rates
             alike[WEIGHT_DECAY if is_matrix else 0.0, self.rate_of(name)].append(parameter)
         return [{"params": members, "weight_decay": decay, "rate": rate} for (decay, rate), members in alike.items()]
-
-    def passes(self, groups: Groups) -> list[Pass] | None:
-        """A large model takes a batch in several passes, and a site's processes divide those among them."""
-        return None
-
-    def side_losses(self) -> Sequence[Loss]:
-        """Each gets steps of its own after those of `loss`, in every round."""
-        return ()
-
-    def map_teacher(self, train: Batches) -> MapTeacher | None:
-        """If the model has the concept map: this data, ready to teach it."""
-        return None
-
-    def calibrate(self, train: Batches, validate: Callable[[], float]) -> float | None:
-        """Make any last choices by their validation score. Returns the concept map's weight, if it has one."""
-        return None
 
     def row_names(self) -> Mapping[str, Sequence[str]]:
         """For each parameter or buffer with a row for each word or answer: what the rows stand for."""
@@ -155,47 +130,6 @@ class LocalModel(nn.Module, ABC):
 
     def restore(self, state: State) -> None:
         self.load_weights(state.arrays)
-
-    # Use
-
-    def own_extractor(self) -> Backbone | None:
-        """As `Family.own_extractor` gave it."""
-        return None
-
-    def export_plain(self, folder: Path) -> dict[str, Any] | None:
-        """Write files that run without fedaim, if this kind of model can. Returns facts for the model card."""
-        return None
-
-    def explain(self, features: Tensor, predictions: Sequence[str]) -> list[Explanation]:
-        """For one prediction about each image."""
-        return [Explanation() for _ in predictions]
-
-    def rank(self, features: Tensor, groups: Groups, top: int) -> list[dict[str, float]]:
-        """For each sample, its likeliest answers or its one caption, with the model's own probabilities, in order.
-
-        With a `top` of 1 the text is the one that `predict` gives.
-        """
-        return [{text: 1.0} for text in self.predict(features, groups)]
-
-    def image_vectors(self, features: Tensor) -> Tensor | None:
-        """(B, any width), near each other for images that are alike."""
-        return None
-
-    def question_vectors(self, questions: Sequence[str]) -> Tensor | None:
-        """Likewise."""
-        return None
-
-    def concepts_behind(self, features: Tensor, said: Sample) -> list[str]:
-        """Those that the model found in one image and that bore on `said`, the weightiest first."""
-        return []
-
-    def doubts(self, question: str) -> list[str]:
-        """Why an answer to this question would mean little."""
-        return []
-
-    def look(self, picture: Image, features: Tensor, said: Sample) -> Image:
-        """The picture, darkened wherever it gave `said` no support."""
-        raise FedaimError("This kind of model cannot show where it looked.")
 
 
 @dataclass(frozen=True)
@@ -236,7 +170,7 @@ class Family(ABC):
         return plan.features
 
     def own_extractor(self, member: Member) -> Backbone | None:
-        """A second one, which is no part of the agreement. Its features come joined to the first's."""
+        """A second one, which is no part of the agreement. Its features come as `Seen.own`."""
         return None
 
     def schedule(self, plan: Plan, member: Member, images: int) -> Schedule:

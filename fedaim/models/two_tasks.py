@@ -6,14 +6,17 @@ The first is the client's own, and keeps its names and its part in the federatio
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+import torch
 from PIL.Image import Image
 from torch import Tensor, nn
 
 from fedaim.aimnet.map_learning import MapTeacher
 from fedaim.data.samples import Sample
 from fedaim.features.batches import Batches, Groups, of_task
+from fedaim.features.seen import Seen
+from fedaim.models.abilities import Explaining, Explanation, UsesMap, Validation
 from fedaim.models.on_aimnet import AimNetModel
-from fedaim.models.seam import Explanation, LocalModel, Loss
+from fedaim.models.seam import LocalModel, Loss
 from fedaim.settings.base import Task
 from fedaim.storage.checkpoints import Arrays
 
@@ -21,7 +24,7 @@ ALSO = "also."
 T = TypeVar("T")
 
 
-class TwoTasks(LocalModel):
+class TwoTasks(LocalModel, UsesMap, Explaining):
     def __init__(self, first: AimNetModel, second: AimNetModel) -> None:
         super().__init__()
         second.shared = first.shared
@@ -44,21 +47,21 @@ class TwoTasks(LocalModel):
         second = {name.removeprefix(ALSO): a for name, a in weights.items() if name.startswith((ALSO, "shared."))}
         return first, second
 
-    def loss(self, features: Tensor, groups: Groups) -> Tensor:
-        first, second = (on_task(model.tasks[0], model.loss, features, groups) for model in (self.first, self.second))
+    def loss(self, seen: Seen, groups: Groups) -> Tensor:
+        first, second = (on_task(model.tasks[0], model.loss, seen, groups) for model in (self.first, self.second))
         return first + second
 
-    def predict(self, features: Tensor, groups: Groups, quick: bool = False) -> list[str]:
-        return self._by_task(features, groups, lambda model, *batch: model.predict(*batch, quick))
+    def predict(self, seen: Seen, groups: Groups, quick: bool = False) -> list[str]:
+        return self._by_task(seen, groups, lambda model, *batch: model.predict(*batch, quick))
 
-    def rank(self, features: Tensor, groups: Groups, top: int) -> list[dict[str, float]]:
-        return self._by_task(features, groups, lambda model, *batch: model.rank(*batch, top))
+    def rank(self, seen: Seen, groups: Groups, top: int) -> list[dict[str, float]]:
+        return self._by_task(seen, groups, lambda model, *batch: model.rank(*batch, top))
 
-    def _by_task(self, features: Tensor, groups: Groups, run: Callable[..., list[T]]) -> list[T]:
+    def _by_task(self, seen: Seen, groups: Groups, run: Callable[..., list[T]]) -> list[T]:
         found = {}
         for model in (self.first, self.second):
             places, own = of_task(groups, model.tasks[0])
-            found[model] = iter(run(model, features[places], own) if own else [])
+            found[model] = iter(run(model, seen[places], own) if own else [])
         return [next(found[self._model_for(sample.question)]) for group in groups for sample in group]
 
     def description(self) -> dict[str, Any]:
@@ -82,9 +85,9 @@ class TwoTasks(LocalModel):
     def map_teacher(self, train: Batches) -> MapTeacher | None:
         return self.first.map_teacher(train)
 
-    def calibrate(self, train: Batches, validate: Callable[[], float]) -> float | None:
+    def calibrate(self, train: Batches, judge: Validation) -> float | None:
         """Only the first task is validated, so the concept map has no say in the second."""
-        return self.first.calibrate(train.of_task(self.tasks[0]), validate)
+        return self.first.calibrate(train.of_task(self.tasks[0]), judge)
 
     def weights(self) -> Arrays:
         return self._both(lambda model: model.weights())
@@ -93,26 +96,26 @@ class TwoTasks(LocalModel):
         for model, own in zip((self.first, self.second), self._apart(weights), strict=True):
             model.load_weights(own)
 
-    def explain(self, features: Tensor, predictions: Sequence[str]) -> list[Explanation]:
-        return self.first.explain(features, predictions)
+    def explain(self, seen: Seen, predictions: Sequence[str]) -> list[Explanation]:
+        return self.first.explain(seen, predictions)
 
-    def image_vectors(self, features: Tensor) -> Tensor:
-        return self.first.image_vectors(features)
+    def image_vectors(self, seen: Seen) -> Tensor:
+        return self.first.image_vectors(seen)
 
     def question_vectors(self, questions: Sequence[str]) -> Tensor:
         return self._model_for(questions).question_vectors(questions)
 
-    def concepts_behind(self, features: Tensor, said: Sample) -> list[str]:
-        return self._model_for(said.question).concepts_behind(features, said)
+    def concepts_behind(self, seen: Seen, said: Sample) -> list[str]:
+        return self._model_for(said.question).concepts_behind(seen, said)
 
     def doubts(self, question: str) -> list[str]:
         return self._model_for(question).doubts(question)
 
-    def look(self, picture: Image, features: Tensor, said: Sample) -> Image:
-        return self._model_for(said.question).look(picture, features, said)
+    def look(self, pictures: Sequence[Image], seen: Seen, said: Sample) -> Image:
+        return self._model_for(said.question).look(pictures, seen, said)
 
 
-def on_task(task: Task, loss: Loss, features: Tensor, groups: Groups) -> Tensor:
+def on_task(task: Task, loss: Loss, seen: Seen, groups: Groups) -> Tensor:
     """The loss of a batch's samples of one task, of which it may have none."""
     places, own = of_task(groups, task)
-    return loss(features[places], own) if own else features.new_zeros(()).float().requires_grad_()
+    return loss(seen[places], own) if own else torch.zeros((), device=seen.device, requires_grad=True)

@@ -1,12 +1,11 @@
 """What left each site, or what a kit would let leave: from the list of parts and the sites' logs."""
 
-import math
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
 from fedaim.clients.audit import AuditLog, Reading
-from fedaim.clients.privacy import epsilon, total_spent
+from fedaim.clients.privacy import Spent, spent_over, total_spent
 from fedaim.clients.record import read_record
 from fedaim.errors import FedaimError, suggest
 from fedaim.eval.heading import run_heading
@@ -20,7 +19,7 @@ from fedaim.settings.member import Member
 from fedaim.settings.schema import Agreement
 from fedaim.storage.formats import KIT
 from fedaim.storage.lineage import FreshStart, Lineage
-from fedaim.storage.site_record import Sent, SiteRecord, Withdrawal
+from fedaim.storage.site_record import Sent, Withdrawal
 from fedaim.storage.traffic import Count, Traffic
 
 
@@ -29,6 +28,7 @@ class SiteAudit:
     items: list[Item]
     epsilon: float | None  # earlier runs included. None: no such guarantee
     no_epsilon_because: str | None = None  # where this run has noise all the same
+    own_message_epsilon: float | None = None  # against a reader of its unmasked message, where the noise is divided
     exposed_to: list[str] = field(default_factory=list)  # other sites that can each work out its changes
     counted_by_server: Count | None = None  # where the folder holds the server's own count
     # The rest comes from the site's log, which a kit and a server's folder lack.
@@ -71,9 +71,9 @@ def audit(root: Path, site: str | None = None, signed: str | None = None) -> Aud
         kit = open_kit(root, for_server=KIT.read(root / MANIFEST).get("site") is None)
         agreement, parts = kit.agreement, Parts(kit.agreement)
         members = _chosen(agreement, [kit.site] if kit.site else [m.name for m in agreement.clients], site)
-        spent, _ = total_spent(agreement.privacy, agreement.rounds, SiteRecord())
+        spent = astuple(spent_over(agreement, agreement.rounds))
         found = Audit(
-            "kit", now, agreement, {m.name: SiteAudit(Ledger(agreement, parts, m).items, spent) for m in members}
+            "kit", now, agreement, {m.name: SiteAudit(Ledger(agreement, parts, m).items, *spent) for m in members}
         )
         found.address, found.heading = kit.address, f"Kit “{root.resolve().name}”, as of {now.date()}"
     else:
@@ -110,19 +110,20 @@ def _chosen(agreement: Agreement, names: list[str], site: str | None) -> list[Me
     return [member for member in agreement.clients if member.name in names and site in (None, member.name)]
 
 
-def _at_most(run: Run, name: str) -> tuple[float | None, str | None]:
+def _at_most(run: Run, name: str) -> Spent:
     """As far as a server can tell: if the site took part in every round of every run that it was a member of."""
-    if not (privacy := run.agreement.privacy).noise:
-        return None, None
+    if not run.agreement.privacy.adds_noise:
+        return Spent()
     if (earlier := Lineage.before(run.folder).most_spent_by(name)) is None:
-        return None, "The server does not know what it sent in earlier runs. The site's own audit may"
-    spent = epsilon(privacy, run.agreement.rounds, earlier)
-    return (spent, None) if math.isfinite(spent) else (None, "It was a member of an earlier run without noise")
+        return Spent(None, "The server does not know what it sent in earlier runs. The site's own audit may")
+    if not all(noise.is_on for noise, _ in earlier):
+        return Spent(None, "It was a member of an earlier run without noise")
+    return spent_over(run.agreement, run.agreement.rounds, earlier)
 
 
 def _site_of(run: Run, parts: Parts, member: Member, signed: str | None) -> SiteAudit:
     if run.kind == "server":
-        return SiteAudit(Ledger(run.agreement, parts, member).items, *_at_most(run, member.name))
+        return SiteAudit(Ledger(run.agreement, parts, member).items, *astuple(_at_most(run, member.name)))
     record, result = read_record(run.folder, member.name), run.folder.result(member.name)
     reading = AuditLog(run.folder.audit_log(member.name)).read()
     ledger = Ledger(run.agreement, parts, member, reading.entries)
@@ -131,10 +132,13 @@ def _site_of(run: Run, parts: Parts, member: Member, signed: str | None) -> Site
         problems.append("The log no longer holds what was signed under the seal that you gave.")
     if any(item.name == UNEXPLAINED.name for item in ledger.items):
         problems.append("The log lists something that the agreement does not explain.")
+    # A round that is sent again repeats the same noised update, and so spends nothing more.
+    spent = total_spent(run.agreement, len(reading.rounds_sent), record)
     return SiteAudit(
         ledger.items,
-        # A round that is sent again repeats the same noised update, and so spends nothing more.
-        *total_spent(run.agreement.privacy, len(reading.rounds_sent), record),
+        spent.epsilon,
+        spent.none_because,
+        spent.own_message,
         earlier_runs=record.runs,
         withdrawals=record.withdrawals,
         fresh_starts=record.fresh_starts,

@@ -7,10 +7,10 @@ from pydantic_core import to_jsonable_python
 from fedaim.clients.disclosures import NUMBER_TITLES
 from fedaim.eval.glossary import explain
 from fedaim.eval.pages import render
-from fedaim.eval.scores import MAIN_METRIC
 from fedaim.federation.parts import Parts, masking_of
 from fedaim.oversight.audit import Audit
 from fedaim.oversight.ledger import Values
+from fedaim.settings.catalog import main_metric
 
 FORMAT = 1
 _SPLITS = {"train": "training", "val": "validation", "test": "test"}
@@ -37,7 +37,7 @@ def audit_json(audit: Audit) -> dict[str, Any]:
 
 def _scores_in(audit: Audit) -> list[str]:
     """Those that left, and the one that each site validates by."""
-    main = [MAIN_METRIC[member.task] for member in audit.agreement.clients if member.name in audit.sites]
+    main = [main_metric(member.task) for member in audit.agreement.clients if member.name in audit.sites]
     return main + [name for site in audit.sites.values() for values in site.values for name in values.numbers]
 
 
@@ -67,6 +67,6 @@ def audit_page(audit: Audit) -> str:
         is_masked=any(part.is_masked for part in Parts(audit.agreement)),
         reveals=reveals,
         terms={term: meaning for term, meaning in _TERMS.items() if term.lower() in said},
-        scores={} if audit.agreement.privacy.noise else explain(_scores_in(audit)),
+        scores={} if audit.agreement.privacy.adds_noise else explain(_scores_in(audit)),
         title_of=title,
     )

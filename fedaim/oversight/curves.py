@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from fedaim.errors import FedaimError
-from fedaim.eval.scores import MAIN_METRIC
 from fedaim.oversight.runs import Run, open_run
+from fedaim.settings.catalog import main_metric
 
 _SUFFIX = ".fedaim"
 
@@ -39,7 +39,7 @@ class CurveWriter:
                 earlier.unlink()
             # An absolute path, as tensorboardX takes one that starts like "s3:" for an address.
             self._writers[folder] = self._open(str(folder.absolute()), flush_secs=2, filename_suffix=_SUFFIX)
-        metric = next(MAIN_METRIC[member.task] for member in run.agreement.clients if member.name == name)
+        metric = next(main_metric(member.task) for member in run.agreement.clients if member.name == name)
         for record in new:
             for tag, value in (("training/loss", record.loss), (f"validation/{metric}", record.val)):
                 if value is not None:

@@ -9,7 +9,6 @@ from safetensors.numpy import save
 
 from fedaim.algorithms import algorithm_of
 from fedaim.errors import FedaimError
-from fedaim.eval.scores import FINAL_NUMBERS, MAIN_METRIC
 from fedaim.federation.compression import wire_layout
 from fedaim.federation.parts import Part, Parts, masking_of
 from fedaim.federation.protocol import FINISH, TRAIN, TRAIN_NUMBERS, VERDICT_NUMBERS, Reply
@@ -23,6 +22,7 @@ from fedaim.server.roster import Roster
 from fedaim.server.sampling import Sampler
 from fedaim.server.secure import secure_mean
 from fedaim.server.state import ORIGIN, ServerState
+from fedaim.settings.catalog import final_numbers, main_metric
 from fedaim.settings.schema import MANY_SITES, Agreement
 from fedaim.storage.activity import ActivityFile
 from fedaim.storage.checkpoints import Arrays
@@ -49,7 +49,7 @@ class Coordinator:
         self.agreement, self.link, self.folder, self.deployed = agreement, link, folder, deployed
         self.activity, self.on_round = activity, on_round
         # The overlap check sends counts, which a site that adds noise keeps to itself.
-        self.checks_overlaps = deployed and not agreement.privacy.noise
+        self.checks_overlaps = deployed and not agreement.privacy.adds_noise
         self.members = {member.name: member for member in agreement.clients if member.name in link.sites}
         self.parts, self.state = Parts(agreement), ServerState()
         self.algorithms = {part.group: algorithm_of(agreement, part) for part in self.parts}
@@ -182,7 +182,7 @@ class Coordinator:
         return "  ".join(
             name
             + (f": loss {values['loss']:.2f}" if "loss" in values else "")
-            + (f", {MAIN_METRIC[self.members[name].task]} {values['val']:.1f}" if "val" in values else "")
+            + (f", {main_metric(self.members[name].task)} {values['val']:.1f}" if "val" in values else "")
             for name, values in numbers.items()
         )
 
@@ -196,7 +196,7 @@ class Coordinator:
         def keep(name: str, message: Received) -> None:
             if message.error is None:
                 answered.add(name)
-            state.results[name] = replies.read_numbers(message, (*FINAL_NUMBERS, *VERDICT_NUMBERS))
+            state.results[name] = replies.read_numbers(message, (*final_numbers(), *VERDICT_NUMBERS))
             if self.deployed:
                 self.checkpoint.save()
 

@@ -13,7 +13,7 @@ from fedaim.server.aggregation import Gathered, shares
 from fedaim.server.link import Link, Request
 from fedaim.server.outcome import Outcome, RoundFailed
 from fedaim.server.state import ServerState
-from fedaim.settings.schema import MIN_HIDDEN, Agreement
+from fedaim.settings.schema import Agreement
 from fedaim.storage.checkpoints import Arrays
 
 
@@ -28,17 +28,20 @@ def secure_mean(
 ) -> Outcome:
     """Of the masked parts. So many `others` have none, and count towards the round's `quorum`."""
     members = [member for member in agreement.clients if member.name in requests]
-    slots, size = {}, 0
+    slots, size, fewest = {}, 0, dict[str, int]()
     portions: dict[str, dict[str, float]] = {}  # by group and site
     for group, weights in state.weights.items():
         if not ((part := parts.in_group(group)) and part.is_masked):
             continue
         team = [member for member in members if member.name in part.trainers]
         team_shares = shares(team, state.images, agreement.strategy.weighting)
+        if agreement.privacy.epsilon:  # plain sums, or the sites' shares of the noise would not add up
+            team_shares = [1.0] * len(team)
+        fewest[group] = agreement.fewest_in_a_sum(len(part.trainers))
         portions[group] = {member.name: share for member, share in zip(team, team_shares, strict=True)}
         for name, array in weights.items():
             slots[group, name], size = size, size + array.size
-    _check_hidden(portions, set(requests))
+    _check_hidden(portions, fewest, set(requests))
     for site, request in requests.items():
         own = sorted((name, group) for group, name in slots if site in portions[group])
         request.config.update(
@@ -50,7 +53,7 @@ def secure_mean(
     def check_before_unmasking(sites: set[str]) -> None:
         if len(sites) + others < quorum:
             raise RoundFailed(f"it needs {quorum} sites and has {len(sites) + others}")
-        _check_hidden(portions, sites)
+        _check_hidden(portions, fewest, sites)
 
     total, numbers = link.masked_sum(requests, check_before_unmasking)
     means: dict[str, Arrays] = {}
@@ -63,10 +66,10 @@ def secure_mean(
     return Outcome({group: Gathered([mean], [1.0], images[group]) for group, mean in means.items()}, numbers)
 
 
-def _check_hidden(portions: Mapping[str, Mapping[str, float]], sites: set[str]) -> None:
+def _check_hidden(portions: Mapping[str, Mapping[str, float]], fewest: Mapping[str, int], sites: set[str]) -> None:
     for group, team in portions.items():
-        if 0 < len(inside := sorted(sites & team.keys())) < MIN_HIDDEN:
+        if 0 < len(inside := sorted(sites & team.keys())) < fewest[group]:
             raise RoundFailed(
-                f"secure aggregation needs {MIN_HIDDEN} sites in each sum, and the sum '{group}' "
+                f"secure aggregation needs {fewest[group]} sites in each sum, and the sum '{group}' "
                 f"has only {', '.join(inside)}"
             )

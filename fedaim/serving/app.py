@@ -44,6 +44,7 @@ class _Reply(BaseModel):
 
 class Caption(_Reply):
     caption: str
+    labels: dict[str, float] = Field({}, description="The probability of each label or finding that the model knows.")
 
 
 class Candidate(BaseModel):
@@ -76,9 +77,9 @@ def make_app(model: Model, name: str, limits: Limits, token: str | None = None) 
     worker = Worker(model)
     served = Served(id=name, created=int(time.time()), tasks=list(model.tasks), calibrated=model.calibrated)
 
-    def check_task(task: Task) -> None:
-        if task not in model.tasks:
-            does = "answers questions. Use /ask" if task == "captioning" else "writes captions. Use /caption"
+    def check_task(asks: bool) -> None:
+        if not model._model.task_for(asks):
+            does = "writes captions. Use /caption" if asks else "answers questions. Use /ask"
             raise FedaimError(f"This model {does}.")
 
     async def do(job: Job) -> Row:
@@ -94,13 +95,13 @@ def make_app(model: Model, name: str, limits: Limits, token: str | None = None) 
         look: Look = False,
     ) -> Row:
         """Answer a question about one sample."""
-        check_task("vqa")
+        check_task(asks=True)
         return await do(Job(sample_of([await file.read() for file in image]), question, top, look))
 
     @app.post("/caption", response_model=Caption)
     async def caption(image: Images, look: Look = False) -> Row:
         """Describe one sample."""
-        check_task("captioning")
+        check_task(asks=False)
         return await do(Job(sample_of([await file.read() for file in image]), "", wants_look=look))
 
     @app.post("/v1/chat/completions")

@@ -35,7 +35,7 @@ async function learnModel() {
   document.title = $("name").textContent = model.id;
   $("uncalibrated").hidden = model.calibrated;
   $("question-row").hidden = !tasks.includes("vqa");
-  $("question").required = !tasks.includes("captioning");
+  $("question").required = tasks.every((task) => task === "vqa");
   $("send").textContent = tasks.includes("vqa") ? "Ask" : "Describe";
   if (tasks.length > 1) $("question-label").textContent = "Question, or nothing for a caption";
 }
@@ -71,7 +71,7 @@ $("form").onsubmit = async event => {
     if (!tasks) await learnModel();
     const body = new FormData();
     const question = tasks.includes("vqa") && $("question").value.trim();
-    if (!question && !tasks.includes("captioning")) throw new Error("Type a question.");
+    if (!question && tasks.every((task) => task === "vqa")) throw new Error("Type a question.");
     for (const file of $("files").files) body.append("image", file, "image");
     if (question) body.append("question", question);
     body.append("look", "true");

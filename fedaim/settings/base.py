@@ -16,8 +16,9 @@ from pydantic import (
 )
 
 from fedaim.errors import FedaimError, suggest
+from fedaim.settings.catalog import TASKS
 
-Task = Literal["captioning", "vqa"]
+Task = str  # a key of `catalog.TASKS`
 Split = Literal["train", "val", "test"]
 OTHER_TASK: dict[Task, Task] = {"captioning": "vqa", "vqa": "captioning"}
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
@@ -53,6 +54,15 @@ Files = Annotated[
 ]
 ModelName = Annotated[str, AfterValidator(_locate_model)]  # a hub name, or a folder
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+
+
+def _check_task(name: str) -> str:
+    if name not in TASKS:
+        raise ValueError(f"'{name}' is not a task. {suggest(name, TASKS)}")
+    return name
+
+
+TaskName = Annotated[Task, AfterValidator(_check_task), AnyCase]
 
 
 class Settings(BaseModel):

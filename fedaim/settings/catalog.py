@@ -1,9 +1,11 @@
-"""Every decoder that settings may name, with its family and what it can share.
+"""Every task and decoder that settings may name, each with the class that defines it.
 
 Settings and the server read this, so it imports no model and no torch.
 """
 
+import pkgutil
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 
@@ -23,13 +25,24 @@ class Decoder:
     tasks: tuple[str, ...]
     family: str  # module:Class, imported when a model is needed
     on_aimnet: bool = True
-    averages_stages: bool = True  # aimNet's, unless the settings say otherwise
+    has_stages: bool = True  # without aimNet's stages, it has only the concept map
+    averages_stages: bool = True  # unless the settings say otherwise
     parts: tuple[OwnPart, ...] = ()
     takes_language_model: bool = False
     is_pretrained: bool = False  # a frozen model with an adapter, trained as the client's `tuning` says
     step_cost: float = 1.0  # of a training step, beside one of the paper's decoders; for forecasts
 
 
+@dataclass(frozen=True)
+class TaskEntry:
+    definition: str  # module:Class, a `fedaim.eval.task.TaskKind`
+    decoder: str  # its default
+    metrics: tuple[str, ...]  # all that a site may report, the main one first
+
+
+CAPTION_METRICS = ("BLEU-1", "BLEU-2", "BLEU-3", "BLEU-4", "METEOR", "ROUGE-L", "CIDEr", "SPICE")
+FINDING_METRICS = ("findings F1", "findings precision", "findings recall")
+VQA_METRICS = ("accuracy", "yes/no", "number", "other", "unanswerable")
 _PAPER, _PUBLIC = "fedaim.models.paper:PaperFamily", "fedaim.models.default_families"
 _WHOLE_DECODER = OwnPart(
     "decoder",
@@ -56,11 +69,36 @@ _ADAPTER = OwnPart(
     "with the public model can test which words and phrases those use, and may get whole sentences back.",
 )
 DECODERS: dict[str, Decoder] = {}
-DEFAULTS = {"captioning": "subword", "vqa": "matching"}
+TASKS = {
+    "captioning": TaskEntry(
+        "fedaim.tasks.captioning:Captioning", "subword", ("CIDEr", *CAPTION_METRICS, *FINDING_METRICS)
+    ),
+    "vqa": TaskEntry("fedaim.tasks.vqa:Vqa", "matching", VQA_METRICS),
+}
 
 
 def register(decoder: Decoder) -> None:
     DECODERS[decoder.name] = decoder
+
+
+def register_task(name: str, definition: str, metrics: tuple[str, ...], decoder: str, family: str) -> None:
+    """With its default decoder, which draws on the concept map and on none of aimNet's stages."""
+    TASKS[name] = TaskEntry(definition, decoder, metrics)
+    register(Decoder(decoder, (name,), family, has_stages=False, step_cost=0))
+
+
+@cache
+def definition_of(task: str) -> Any:
+    return pkgutil.resolve_name(TASKS[task].definition)()
+
+
+def main_metric(task: str) -> str:
+    return TASKS[task].metrics[0]
+
+
+def final_numbers() -> list[str]:
+    """All that a site reports when it finishes."""
+    return list(dict.fromkeys([*(metric for task in TASKS.values() for metric in task.metrics), "best_round"]))
 
 
 def is_own_decoder(name: str) -> bool:
@@ -94,3 +132,4 @@ register(
         is_pretrained=True,
     )
 )
+register_task("labels", "fedaim.tasks.labels:Labels", ("AUROC", "F1"), "linear", "fedaim.tasks.labels:LabelFamily")

@@ -1,11 +1,11 @@
 """Where a site's data is, and how to read it."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from fedaim.settings.base import AnyCase, Earlier, Files, Location, Settings, Task
+from fedaim.settings.base import OTHER_TASK, Earlier, Files, Location, Settings, TaskName
 from fedaim.settings.view import Bands, View, Window
 
 
@@ -23,6 +23,10 @@ def _check_header(value: object) -> object:
 Header = Annotated[str | int | None, BeforeValidator(_check_header)]
 
 
+# A list of findings to read reports by. Left out, the built-in one reads texts that look like chest reports.
+Findings = Annotated[Literal["chest", False] | Location | None, Field(union_mode="left_to_right")]
+
+
 class Columns(Settings):
     """Headers to read, for tables that do not use the usual ones."""
 
@@ -32,6 +36,7 @@ class Columns(Settings):
     answer: Header = None
     split: Header = None
     group: Annotated[Header, Earlier(None)] = None
+    labels: Annotated[Header, Earlier(None)] = None  # a list
     question_id: Annotated[Header, Earlier(None)] = None
     answer_type: Annotated[Header, Earlier(None)] = None
     choices: Annotated[Header, Earlier(None)] = None  # a list, in which the answer is a position or a letter
@@ -57,7 +62,7 @@ class OtherTask(Settings):
 class DataSettings(Settings):
     """Where one site's photographs and text are. These never leave the site."""
 
-    task: Annotated[Task, AnyCase]
+    task: TaskName
     images: Location
     annotations: Files = ()
     train: Files = ()
@@ -72,6 +77,7 @@ class DataSettings(Settings):
     shard: str | None = None
     also: Annotated[OtherTask | None, Earlier(None)] = None
     exclude: Annotated[Location | None, Earlier(None)] = None  # a file or a group on each line
+    findings: Annotated[Findings, Earlier(None)] = None
     window: Annotated[Window, Earlier(None)] = None
     bands: Annotated[Bands, Earlier(None)] = None
     join_lines: Annotated[bool | None, Earlier(None)] = None  # of a text file for each image; None if they look wrapped
@@ -79,6 +85,12 @@ class DataSettings(Settings):
     @property
     def view(self) -> View:
         return View(window=self.window, bands=self.bands)
+
+    @model_validator(mode="after")
+    def _check_other_task(self) -> Self:
+        if self.also and self.task not in OTHER_TASK:
+            raise ValueError(f"`also` joins captions and questions, and this client does {self.task}. Remove it")
+        return self
 
     @field_validator("encoding")
     @classmethod

@@ -20,7 +20,7 @@ def for_comparison(plan: Agreement, seed: int) -> Agreement:
 def without_sharing(plan: Agreement) -> Agreement:
     """Noise, compression and a public vocabulary are prices of joining; the other arms do not pay them."""
     clients = tuple(member.replace(share_decoder=False) for member in plan.clients)
-    privacy = PrivacySettings(secure_aggregation=False, send_lone_parts=plan.privacy.send_lone_parts)
+    privacy = PrivacySettings(secure_aggregation=False)
     return plan.replace(clients=clients, strategy=StrategySettings(), privacy=privacy)
 
 

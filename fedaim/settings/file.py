@@ -51,8 +51,8 @@ def load_agreement(path: Path, overrides: Mapping[str, Any] | None = None) -> Ag
 
 
 def _load(kind: type[A], table: dict[str, Any], source: str, folder: Path) -> A:
-    for key in take_retired(table):
-        log.warning("%s: %s has no effect since fedaim 0.3, which has no such part. Remove it.", source, key)
+    for key in take_retired(table, from_file=True):
+        log.warning("%s: %s has no effect since fedaim 0.3. Remove it.", source, key)
     if key := _written("partition", table):
         _name_the_parts(table, source)
         if kind is Agreement:

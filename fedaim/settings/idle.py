@@ -27,7 +27,7 @@ def idle_settings(agreement: Agreement) -> Iterator[str]:
 
 
 def _averages_nothing(agreement: Agreement) -> bool:
-    return not any(member.own_parts or agreement.averages_stages(member) for member in agreement.clients)
+    return not any(agreement.own_parts_of(member) or agreement.averages_stages(member) for member in agreement.clients)
 
 
 def _idle_if_set(agreement: Agreement) -> Iterator[tuple[str, str]]:
@@ -44,7 +44,8 @@ def _idle_if_set(agreement: Agreement) -> Iterator[tuple[str, str]]:
         (len(tasks) == 1 and not is_robust, "when all sites do one task", ["strategy.weighting"]),
         (is_all_tuned, "when every site has `tuning`", ["training.validate_every", "training.self_critical_rounds"]),
         (len(agreement.clients) == 1, "with one site", ["strategy.learning_rate"]),
-        (not agreement.privacy.noise, "without privacy.noise", ["privacy.delta"]),
+        (not agreement.privacy.adds_noise, "without privacy.noise or privacy.epsilon", ["privacy.delta"]),
+        (agreement.privacy.epsilon, "under privacy.epsilon, which keeps the stages at home", ["model.average_stages"]),
         (model.encoder == "none", "without model.encoder", ["model.encoder_depth", "model.encoder_order"]),
         (model.encoder == "none", "without model.encoder", ["model.encoder_layer"]),
         (not model.uses_concepts, "without aligning or integrating", ["features.detector"]),

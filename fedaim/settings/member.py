@@ -13,7 +13,7 @@ from pydantic import (
 
 from fedaim.errors import suggest
 from fedaim.settings import catalog
-from fedaim.settings.base import AnyCase, Earlier, ModelName, Settings, Task
+from fedaim.settings.base import Earlier, ModelName, Settings, TaskName
 from fedaim.settings.catalog import Decoder, OwnPart, is_own_decoder
 from fedaim.settings.data import DataSettings
 
@@ -39,7 +39,7 @@ class Member(Settings):
     """A client as the others know it."""
 
     name: str
-    task: Annotated[Task, AnyCase]
+    task: TaskName
     decoder: DecoderName
     language_model: ModelName | None = None
     share_decoder: bool = False
@@ -48,10 +48,10 @@ class Member(Settings):
 
     @classmethod
     def _with_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
-        task: Task = "vqa" if str(given.get("task")).strip().lower() == "vqa" else "captioning"
+        task = catalog.TASKS.get(str(given.get("task")).strip().lower())
         entry = catalog.find(str(given.get("decoder")).strip().lower())
         tuning: dict[str, Any] = {"tuning": given.get("tuning") or {}} if entry and entry.is_pretrained else {}
-        return {"decoder": catalog.DEFAULTS[task], **given, **tuning}
+        return {"decoder": task.decoder if task else "", **given, **tuning}
 
     @field_validator("name")
     @classmethod
@@ -64,7 +64,7 @@ class Member(Settings):
     @model_validator(mode="after")
     def _check_decoder(self) -> Self:
         names = catalog.names_for(self.task)
-        if is_own_decoder(self.decoder):
+        if is_own_decoder(self.decoder) and self.task in self.entry.tasks:
             if not all(part.isidentifier() for part in self.decoder.replace(":", ".", 1).split(".")):
                 raise ValueError(f"'{self.decoder}' does not name a class. Write it like \"my_package.module:Class\"")
         elif self.decoder not in names:
@@ -76,6 +76,10 @@ class Member(Settings):
             able = " or ".join(f'"{name}"' for name in names if catalog.DECODERS[name].is_pretrained)
             raise ValueError(f"tuning has no use in the decoder {self.decoder}. Remove it, or set decoder = {able}")
         is_started_from_weights = self.language_model and not self.entry.is_pretrained
+        if self.share_decoder and not self.entry.has_stages:
+            raise ValueError(
+                f"the decoder {self.decoder} learns together through the concept map. Remove share_decoder"
+            )
         if self.share_decoder and (is_started_from_weights or not any(part.opt_in for part in self.entry.parts)):
             raise ValueError("only a built-in decoder trained from scratch can be shared. Remove share_decoder")
         return self

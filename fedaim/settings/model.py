@@ -19,7 +19,7 @@ SPELLING, USUAL_TEXT_ENCODER = "spelling", "sentence-transformers/all-MiniLM-L6-
 PRESETS: dict[str, dict[str, int]] = {"laptop": {}, "paper": {"width": 512, "heads": 8, "ffn": 2048}}
 CONCEPT_LISTS = {
     name: Path(__file__).parents[1] / "data" / "concept_lists" / f"{name}.txt"
-    for name in ("medicine", "remote-sensing")
+    for name in ("medicine", "remote-sensing", "chest")
 }
 
 
@@ -57,12 +57,10 @@ class ModelSettings(Settings):
     mapping: bool = True
     concept_map: Annotated[bool, Earlier(False)] = True
     average_stages: Annotated[bool | None, Earlier(True)] = None
-    whole_texts: Annotated[bool, Earlier(False)] = True
     encoder: Annotated[Literal["none", "mamba-nd"], AnyCase] = "none"
     encoder_depth: int = Field(default=6, ge=1, le=64)
     encoder_order: str = "W+W-H+H-T+T-"
     encoder_layer: Annotated[Layer, AnyCase, Earlier("standard")] = "standard"
-    encoder_on_regions: Annotated[bool, Earlier(True)] = False
 
     @classmethod
     def _with_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:

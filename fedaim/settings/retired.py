@@ -1,22 +1,27 @@
-"""Settings that earlier releases had, and whose parts are gone."""
+"""Settings that earlier releases had. A file that names one gets a warning, and what was stored opens without it."""
 
 from typing import Any
 
-from fedaim.settings.model import ModelSettings, TrainingSettings
-
-RETIRED = {"model": ("adapter", "predictor", "second_opinion"), "training": ("keep", "home_rounds", "fall_back")}
+RETIRED = {
+    "model": ("adapter", "predictor", "second_opinion", "whole_texts", "encoder_on_regions"),
+    "training": ("keep", "home_rounds", "fall_back"),
+    "privacy": ("send_lone_parts",),
+}
+# No file can set it, but stored weights have a row for each concept as their list was then read.
+ONLY_STORED = ("features.phrases",)
 
 
 def retired_from(kind: type) -> tuple[str, ...]:
-    return RETIRED["model"] if kind is ModelSettings else RETIRED["training"] if kind is TrainingSettings else ()
+    return RETIRED.get(kind.__name__.removesuffix("Settings").lower(), ())
 
 
-def take_retired(settings: dict[str, Any]) -> dict[str, Any]:
+def take_retired(settings: dict[str, Any], from_file: bool = False) -> dict[str, Any]:
     """Removes them from a federation's table. Returns their values, by keys such as "model.adapter"."""
+    gone = {f"{table}.{key}" for table, keys in RETIRED.items() for key in keys}.union(ONLY_STORED * from_file)
     return {
         f"{name.lower()}.{key}": table.pop(key)
         for name, table in settings.items()
         if isinstance(table, dict)
         for key in list(table)
-        if key.lower().replace("-", "_") in RETIRED.get(name.lower(), ())
+        if f"{name}.{key}".lower().replace("-", "_") in gone
     }

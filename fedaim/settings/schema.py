@@ -14,6 +14,7 @@ from pydantic import (
 
 from fedaim.errors import suggest
 from fedaim.settings.base import AnyCase, Earlier, Settings
+from fedaim.settings.catalog import OwnPart
 from fedaim.settings.member import ClientSettings, Member
 from fedaim.settings.model import FeatureSettings, ModelSettings, TrainingSettings
 
@@ -87,16 +88,24 @@ class StrategySettings(Settings):
 
 class PrivacySettings(Settings):
     secure_aggregation: bool | None = None  # None: wherever it can be had
+    epsilon: Annotated[float | None, Earlier(None)] = Field(
+        default=None, ge=0.01, le=1_000
+    )  # for each group, in one run
     clip: float | None = Field(default=None, gt=0)
     noise: float = Field(default=0, ge=0)
     delta: float = Field(default=1e-5, gt=0, lt=1)
-    send_lone_parts: Annotated[bool, Earlier(True)] = False
 
     @model_validator(mode="after")
     def _check_noise(self) -> Self:
         if self.noise and self.clip is None:
             raise ValueError("noise is a multiple of the clipping norm. Set clip too")
+        if self.epsilon and self.clip:
+            raise ValueError("epsilon works out its own clipping and noise, for each group. Remove clip and noise")
         return self
+
+    @property
+    def adds_noise(self) -> bool:
+        return bool(self.noise or self.epsilon)
 
 
 class FaultSettings(Settings):
@@ -151,7 +160,7 @@ class Agreement(Plan):
         tasks = {client.task for client in self.clients}
         if self.topology == "hfl" and len(tasks) > 1:
             raise ValueError(
-                'topology "hfl" is for one task, and these clients have two. '
+                'topology "hfl" is for one task, and these clients have more. '
                 'Use "vfl" if they hold the same images, "ftl" if not'
             )
         if self.topology != "hfl" and len(tasks) == 1:
@@ -178,8 +187,11 @@ class Agreement(Plan):
 
     @model_validator(mode="after")
     def _check_verdicts(self) -> Self:
-        if self.privacy.noise and any(client.share_verdict for client in self.clients):
-            raise ValueError("share_verdict sends scores, which privacy.noise would not cover. Turn one of them off")
+        if self.privacy.adds_noise and any(client.share_verdict for client in self.clients):
+            key = "epsilon" if self.privacy.epsilon else "noise"
+            raise ValueError(f"share_verdict sends scores, which privacy.{key} would not cover. Turn one of them off")
+        if self.privacy.epsilon and not (self.model.concept_map and any(client.on_aimnet for client in self.clients)):
+            raise ValueError("under privacy.epsilon only the concept map is shared, and no site has one. Turn it on")
         return self
 
     @model_validator(mode="after")
@@ -188,7 +200,9 @@ class Agreement(Plan):
             return self
         sums = Counter(f"do {client.task}" for client in self.clients if self.averages_stages(client))
         sums.update("can teach the concept map" for c in self.clients if c.on_aimnet and self.model.concept_map)
-        own = Counter((c.task, f"share a {c.decoder} {part.name}") for c in self.clients for part in c.own_parts)
+        own = Counter(
+            (c.task, f"share a {c.decoder} {part.name}") for c in self.clients for part in self.own_parts_of(c)
+        )
         for what, count in [*sums.items(), *((what, count) for (_, what), count in own.items())]:
             if count < MIN_HIDDEN:
                 raise ValueError(
@@ -209,10 +223,21 @@ class Agreement(Plan):
 
     def averages_stages(self, member: Member) -> bool:
         """Averaged stages can harm a site unlike its partners, so a default decoder keeps them unless it is shared."""
+        if self.privacy.epsilon or not member.entry.has_stages:
+            return False
         if self.model.average_stages is not None:
             return member.on_aimnet and self.model.average_stages
         is_wanted = member.entry.averages_stages or member.share_decoder or self.model.encoder != "none"
         return member.on_aimnet and (is_wanted or self.strategy.is_flowers)  # which would have nothing to act on
+
+    def own_parts_of(self, member: Member) -> list[OwnPart]:
+        """No group's effect on trained weights has a bound, so under privacy.epsilon they all stay at home."""
+        return [] if self.privacy.epsilon else member.own_parts
+
+    def fewest_in_a_sum(self, sites: int) -> int:
+        """Of a masked part's `sites`. Under privacy.epsilon they divide the noise, so only a few may be missing."""
+        is_divided = self.privacy.epsilon and self.strategy.fraction == 1
+        return max(MIN_HIDDEN, sites - max(1, sites // 10)) if is_divided else MIN_HIDDEN
 
     def masks_a_sum_of(self, sites: int) -> bool:
         return self.privacy.secure_aggregation is not False and sites >= MIN_HIDDEN and self.strategy.can_be_masked

@@ -1,6 +1,7 @@
 """The one way to save and restore state: each piece gives arrays and JSON values, and one file holds them all."""
 
 import json
+import shutil
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,11 +10,11 @@ from typing import Any, Protocol
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
+from safetensors.numpy import load_file, save
 
 from fedaim.errors import FedaimError
 from fedaim.machine.terminal import log
-from fedaim.storage.files import write_atomically
+from fedaim.storage.files import drafted, write_atomically
 from fedaim.storage.formats import CHECKPOINT, NewerFormat, Stored
 
 Arrays = dict[str, np.ndarray]
@@ -47,14 +48,22 @@ class Checkpoint:
         self.path, self.spare, self.pieces = path, path.with_name(path.name + ".spare"), pieces
         self._saves = 0
 
-    def save(self) -> None:
+    def save(self, beside_model: bool = False) -> None:
+        """With `beside_model`, the weights that the site's finished model has too are left to its file."""
         states = {name: piece.state() for name, piece in self.pieces.items()}
         arrays = {f"{name}/{key}": array for name, state in states.items() for key, array in state.arrays.items()}
         self._saves += 1
         record = CHECKPOINT.stamp({"saves": self._saves, "values": {n: s.values for n, s in states.items()}})
-        content = save(arrays, {"record": json.dumps(record | {"checksum": _checksum(record, arrays)})})
+        finished = _finished_weights(self.path) if beside_model else {}
+        if in_model := [name for name, a in finished.items() if name in arrays and np.array_equal(a, arrays[name])]:
+            record["in_model"] = in_model
+        header = {"record": json.dumps(record | {"checksum": _checksum(record, arrays)})}
+        content = save(
+            {name: array for name, array in arrays.items() if name not in record.get("in_model", ())}, header
+        )
         write_atomically(self.path, content)
-        write_atomically(self.spare, content, sync=False)
+        with drafted(self.spare, sync=False) as draft:
+            shutil.copyfile(self.path, draft)
 
     def restore(self) -> bool:
         """False if nothing has been saved."""
@@ -98,6 +107,15 @@ def saved_values(path: Path) -> dict[str, dict[str, Any]]:
         raise FedaimError(f"{path}: is damaged ({error}). Resume the run to mend it, or restore a copy.") from None
 
 
+def _finished_weights(checkpoint: Path) -> Arrays:
+    site = checkpoint.name.removesuffix(".spare").removesuffix(".safetensors")
+    path = checkpoint.parents[1] / "clients" / site / "model.safetensors"
+    try:
+        return {f"model/{name}": array for name, array in load_file(path).items()}
+    except (SafetensorError, OSError) as error:
+        raise FedaimError(f"{path}: is missing or damaged ({error}). Restore it from a copy.") from None
+
+
 def _checksum(record: Mapping[str, Any], arrays: Arrays) -> int:
     checksum = zlib.crc32(json.dumps(record).encode())
     for name in sorted(arrays):
@@ -110,6 +128,9 @@ def _read(path: Path) -> Stored:
         with safe_open(path, "numpy") as file:
             record = dict(json.loads(file.metadata()["record"]))
             arrays = {key: file.get_tensor(key) for key in file.offset_keys()}
+        if in_model := record.get("in_model"):
+            finished = _finished_weights(path)
+            arrays |= {name: finished[name] for name in in_model}
         stored = CHECKPOINT.upgrade(record | {"arrays": arrays}, path)
         if record["format"] > 1 and record.pop("checksum") != _checksum(record, arrays):
             raise ValueError("its checksum is wrong")

@@ -4,7 +4,8 @@ import errno
 import json
 import os
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,14 +28,19 @@ def cannot_write(path: Path, error: OSError) -> FedaimError:
 
 
 def write_atomically(path: Path, content: bytes | str, *, mode: int = 0o666, sync: bool = True) -> None:
+    with drafted(path, sync) as draft, open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+
+
+@contextmanager
+def drafted(path: Path, sync: bool = True) -> Iterator[Path]:
     """Readers see the old file or the new one, whole, even on a full disk and, with `sync`, after a power cut."""
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.fedaim-draft")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.write(content.encode() if isinstance(content, str) else content)
-            file.flush()
-            if sync:
+        yield draft
+        if sync:
+            with draft.open("r+b") as file:
                 os.fsync(file.fileno())
         draft.replace(path)
     except OSError as error:

@@ -73,10 +73,11 @@ class Format:
 
 
 RUN = Format((upgrades.note_which_settings_were_defaults,))  # run.json
-CHECKPOINT = Format((upgrades.file_values_by_piece,))  # state/*.safetensors, the server's checkpoint and the origin
-MODEL = Format((upgrades.admit_no_checksum,))  # model.json
+CHECKPOINT = Format((upgrades.file_values_by_piece, dict))  # state/, server/ and origin/. Version 3 may lean on a model
+MODEL = Format((upgrades.admit_no_checksum, upgrades.note_exact_features))  # model.json
 CALIBRATION = Format()  # calibration.json, beside it
 HANDOVER = Format()  # export.json, likewise
+SAMPLES = Format()  # state/NAME+samples.json
 RESULT = Format((upgrades.warn_of_patients_in_two_splits,))  # state/NAME.json
 ELSEWHERE = Format()  # state/NAME+elsewhere.json
 ASSESSMENT = Format()  # assessment.json, from `fedaim evaluate`
@@ -87,6 +88,7 @@ AUDIT_SEAL = Format()  # audit/NAME.seal
 TRAFFIC = Format()  # server/traffic.json
 ACTIVITY = Format()  # .activity.json, only while a run is going
 KIT = Format((upgrades.list_no_revoked_keys,))  # kit.json
+KIT_UNDO = Format()  # what a change of kits overwrites, only while it is being made
 ACCEPTED_TERMS = Format()  # accepted.json
 SITE_RECORD = Format((upgrades.admit_no_groups,))  # NAME+record.json, in state and in origin
 LINEAGE = Format()  # server/lineage.json

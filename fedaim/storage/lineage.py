@@ -26,10 +26,21 @@ class FreshStart(BaseModel):
     time: str = Field(default_factory=now)
 
 
-class EarlierRun(BaseModel):
+class Noise(BaseModel):
+    """What a run added to each update, as a multiple of the bound that it protects."""
+
+    noise: float | None = None  # for the whole site. None: not known
+    in_sum: float = 0  # for each group: the least that a sum over sites has
+    in_message: float = 0  # and one site's share of that
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self.noise or self.in_sum)
+
+
+class EarlierRun(Noise):
     name: str
     updates: dict[str, int] | None = None  # by member, those that the server used. None: its members are not known
-    noise: float | None = None  # None: not known
     rounds: int = 0  # the most that a member can have sent an update in
 
 
@@ -62,10 +73,10 @@ class Lineage(BaseModel):
         at_most = unlisted + sum(map(bool, used)) if unlisted else 0
         return Past(sum(used), at_most, len(runs) < len(self.runs), len(self.fresh_starts), self.is_afresh)
 
-    def most_spent_by(self, site: str) -> list[tuple[float, int]] | None:
+    def most_spent_by(self, site: str) -> Sequence[tuple[Noise, int]] | None:
         """The noise and the rounds of each run that it was a member of. None if that is not known."""
         runs = [run for run in self.runs if run.updates is None or site in run.updates]
-        known = [(run.noise, run.rounds) for run in runs if run.noise is not None]
+        known = [(run, run.rounds) for run in runs if run.noise is not None]
         return known if len(known) == len(runs) else None
 
     def save(self, folder: RunFolder) -> None:

@@ -69,6 +69,9 @@ class RunFolder:
     def record(self, client: str) -> Path:
         return self.root / "state" / f"{client}+record.json"
 
+    def samples(self, client: str) -> Path:
+        return self.root / "state" / f"{client}+samples.json"
+
     def origin(self, client: str) -> Path:
         return self.root / "origin" / f"{client}.safetensors"
 
@@ -81,7 +84,7 @@ class RunFolder:
     def retired(self) -> list[str]:
         """The settings with which an earlier release began this run, and whose parts are gone."""
         found = take_retired((self.description() or {}).get("settings", {}))
-        return [key for key, value in found.items() if value not in (False, 0)]
+        return [key for key, value in found.items() if value not in (False, 0) and key != "model.whole_texts"]
 
     def result(self, client: str) -> Path:
         return self.root / "state" / f"{client}.json"
@@ -99,7 +102,7 @@ class RunFolder:
         is_sites = (self.description() or {}).get("kind") == "site"
         if is_sites and not any(self.root.glob("state/*.safetensors*")):
             with self.claim({}):
-                for path in self.root.glob("state/*+record.json"):
+                for path in self.root.glob("state/*+*.json"):
                     path.unlink()
                 RUN.write(self.root / "run.json", {"kind": "site", "is_unused": True})
 
@@ -117,6 +120,8 @@ class RunFolder:
                 fix = "Choose another --out, or undo the change."
                 if change.startswith("data") and stored.get("kind") in ("run", "site"):
                     fix = f"Choose another --out, with --from {self.root} to go on from it, or undo the change."
+                if change.startswith("data") and self.retired:
+                    fix += " If no file has changed, this release reads them otherwise than the one that began the run."
                 raise FedaimError(f"{self.root}: holds a different run ({change}). {fix}")
         elif (self.root / "run.json").exists():
             return  # see `forget_unused`

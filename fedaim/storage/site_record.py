@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from fedaim.settings.base import SPLITS
 from fedaim.storage.formats import SITE_RECORD
-from fedaim.storage.lineage import FreshStart, Lineage, Past, now
+from fedaim.storage.lineage import FreshStart, Lineage, Noise, Past, now
 from fedaim.storage.origin import SiteOrigin
 from fedaim.storage.run_folder import RunFolder
 
@@ -19,11 +19,10 @@ from fedaim.storage.run_folder import RunFolder
 Gap = Literal["weights_file", "missing_run", "unlisted_run", "splits"]
 
 
-class Sent(BaseModel):
+class Sent(Noise):
     """What left the site in one run."""
 
     run: str
-    noise: float
     updates: int
     messages: int | None = None  # release 0.2 carried neither on
     bytes: int | None = None

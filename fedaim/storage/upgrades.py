@@ -72,3 +72,7 @@ def warn_of_patients_in_two_splits(result: dict[str, Any]) -> dict[str, Any]:
     leaks = any("are both in training and held out" in note for note in result.get("data_notes", ()))
     warning = f"Some of {result['name']}'s held-out patients have been trained on. Its scores may be too high."
     return result | {"warnings": [warning] if leaks else []}
+
+
+def note_exact_features(model: dict[str, Any]) -> dict[str, Any]:
+    return model | {"in_int8": False}

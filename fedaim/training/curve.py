@@ -2,10 +2,10 @@
 
 from fedaim.eval.predictions import validation_scores
 from fedaim.eval.results import RoundRecord
-from fedaim.eval.scores import MAIN_METRIC
 from fedaim.features.batches import Batches
 from fedaim.models.seam import LocalModel
 from fedaim.settings.base import Task
+from fedaim.settings.catalog import main_metric
 from fedaim.storage.checkpoints import State
 
 
@@ -26,7 +26,7 @@ class Curve:
 
     def validate(self, quick: bool = True) -> float:
         scores = validation_scores(self.task, self.validation.samples, self.model.predict_all(self.validation, quick))
-        return scores.values.get(MAIN_METRIC[self.task], 0.0)
+        return scores.values.get(main_metric(self.task), 0.0)
 
     def state(self) -> State:
         return State(values={"rounds": [record.model_dump() for record in self.rounds]})

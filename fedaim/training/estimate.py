@@ -19,8 +19,8 @@ from fedaim.settings.schema import Agreement
 
 # The default backbone stands in for any pretrained one.
 BACKBONE_FLOPS, FEATURE_WIDTH = 35e9, 768
-# Shares of the plain matrix-product rate that extraction and training reach on a CPU.
-EXTRACTION_EFFICIENCY, TRAINING_EFFICIENCY = 0.9, 0.4
+# Shares of the plain matrix-product rate that extraction and training reach on a CPU. Extraction is in integers.
+EXTRACTION_EFFICIENCY, TRAINING_EFFICIENCY = 1.4, 0.4
 TOWER_EFFICIENCY, TUNING_EFFICIENCY = 0.7, 0.5  # the same for a pretrained vision-language model
 ROUND_SECONDS, STEP_SECONDS = 0.2, 0.03  # of a site, however small its model
 TOKENIZER_SECONDS, METEOR_SECONDS = 1, 10  # Java's, for a site's test captions
@@ -64,7 +64,7 @@ def estimate(plan: Agreement, datasets: Mapping[str, Dataset]) -> dict[str, int]
             images, cached = images | set(due), cached + new * cost.cached_numbers
             weights += shared_size * member.on_aimnet + cost.trained_weights
         else:
-            size = aimnet_size * REGIONS + decoder_size * TYPICAL_WORDS_PER_IMAGE[member.task]
+            size = aimnet_size * REGIONS + decoder_size * TYPICAL_WORDS_PER_IMAGE.get(member.task, 0)
             training += 6 * (seen + predicted) * member.entry.step_cost * size / rate / TRAINING_EFFICIENCY
             weights += shared_size + decoder_size
     return {

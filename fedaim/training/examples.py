@@ -8,7 +8,9 @@ from PIL import Image, ImageOps
 
 from fedaim.data.samples import Dataset
 from fedaim.eval.results import Example
+from fedaim.eval.task import task_of
 from fedaim.features.batches import Batches
+from fedaim.models.abilities import Explaining, Explanation
 from fedaim.models.seam import LocalModel
 
 EXAMPLES, THUMBNAIL = 8, 256
@@ -20,7 +22,9 @@ def examples(model: LocalModel, dataset: Dataset, test: Batches) -> list[Example
     # A different question of each image, so that the examples do not all look alike.
     shown = Batches(spread.cache, spread.digests, [[g[i % len(g)]] for i, g in enumerate(spread.groups)])
     predictions = model.predict_all(shown)
-    explanations = model.explain(shown.features().to(model.device), predictions)
+    explanations = [Explanation() for _ in predictions]
+    if isinstance(model, Explaining):
+        explanations = model.explain(shown.features().to(model.device), predictions)
     return [
         Example(
             image=sample.image,
@@ -29,6 +33,7 @@ def examples(model: LocalModel, dataset: Dataset, test: Batches) -> list[Example
             question=sample.question,
             prediction=prediction,
             references=list(dict.fromkeys(sample.references))[:5],
+            mistakes=task_of(model.tasks[0]).mistakes(sample, prediction),
             pointers=[] if sample.image in dataset.lengths else explanation.pointers,
         )
         for sample, prediction, explanation in zip(shown.samples, predictions, explanations, strict=True)

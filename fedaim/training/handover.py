@@ -13,10 +13,12 @@ from fedaim.eval.predictions import score
 from fedaim.eval.reliability import Reliability
 from fedaim.eval.results import Assessment
 from fedaim.eval.scores import Scores
+from fedaim.eval.task import Scoring
 from fedaim.models.folder import weights_id
 from fedaim.models.pruning import common_description, pruned
 from fedaim.models.seam import LocalModel
 from fedaim.settings.base import Task
+from fedaim.settings.catalog import main_metric
 from fedaim.storage.formats import HANDOVER
 from fedaim.training.calibration import Calibration, SiteData, check_belongs, reliability
 from fedaim.training.confidence import Confidence
@@ -65,12 +67,14 @@ def _tested(model: LocalModel, data: SiteData, calibration: Calibration, known: 
     for task, test in data.held_out(model, "test").items():
         said = calibration.of_all(model, test)
         texts, (before, scores) = [one.text for one in said], known.get(task, (None, Scores()))
-        found.append((test, said, scores if texts == before else score(task, test.samples, texts, ["CIDEr"])))
+        train = [sample for sample in data.train.samples if model.task_for(sample.question) == task]
+        how = Scoring([main_metric(task)], floor_from=train)
+        found.append((test, said, scores if texts == before else score(task, test.samples, texts, how)))
     test, said, scores = found[0]
     each, bare = iter(scores.each), [replace(sample, columns={}) for sample in test.samples]
     return Tested(
         test={metric: value for *_, own in found for metric, value in own.values.items()},
         by_image=[(sum(islice(each, len(group))), len(group)) for group in test.groups] if scores.each else [],
-        assessment=assess(model.tasks[0], bare, scores.each, data.dataset.splits["train"]),
-        reliability=reliability(test.samples, said),
+        assessment=assess(model.tasks[0], bare, scores),
+        reliability=reliability(model.tasks[0], test.samples, said),
     )

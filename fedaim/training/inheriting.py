@@ -40,20 +40,24 @@ def inherit(learner: Learner, origin: SiteOrigin, parts: Parts) -> list[str]:
     replaced = filter(_gives_way, _newly_shared(member.name, origin, parts))
     notes = [f"{member.name}'s own {part.name} gives way to the shared one." for part in replaced]
     if origin.description is None:
-        stored = {name: array.shape for name, array in origin.weights.items()}
-        fits = all(stored.get(name) == array.shape for name, array in model.weights().items())
-        if origin.data != learner.dataset.content_id() or not fits:
-            raise FedaimError(
-                f"{member.name}: the run in --from is an unfinished one of fedaim 0.1, which did not store its words. "
-                "Go on from it once with the data and sharing that it had, and then from that run."
-            )
-        model.load_weights(origin.weights)
-        return notes
+        return notes + _without_its_words(learner, origin)
     earlier = family_of(member.entry).rebuild(origin.description, f"{member.name}'s earlier model")
     earlier.load_weights(origin.weights)
     if afresh := _copy_weights(earlier, model):
         notes.append(f"{member.name}: {', '.join(afresh)} had another shape in the earlier run, and start untrained.")
     return notes
+
+
+def _without_its_words(learner: Learner, origin: SiteOrigin) -> list[str]:
+    """An unfinished run of release 0.1 stored none. Its rows for words are of use only if the data is the same."""
+    model, untrained = learner.model, learner.model.weights()
+    fitting = {name for name, a in origin.weights.items() if name in untrained and a.shape == untrained[name].shape}
+    rows = {name for name in model.row_names().keys() & untrained.keys() if not name.startswith("home_")}
+    if origin.data == learner.dataset.content_id() and rows <= fitting:
+        model.load_weights(untrained | origin.weights)
+        return []
+    model.load_weights(untrained | {name: origin.weights[name] for name in fitting - rows})
+    return [f"{learner.member.name}: the earlier run did not store its words, so their weights start untrained."]
 
 
 @torch.no_grad()

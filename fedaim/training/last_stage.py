@@ -1,10 +1,10 @@
 """Trains a family's own stage after the federation's rounds, all at home."""
 
 from fedaim.eval.results import RoundRecord
-from fedaim.eval.scores import MAIN_METRIC
 from fedaim.features.batches import Batches
 from fedaim.machine.terminal import log
 from fedaim.models.families import family_of, schedule_of
+from fedaim.settings.catalog import main_metric
 from fedaim.storage.checkpoints import Checkpoint, Stateful
 from fedaim.storage.run_folder import RunFolder
 from fedaim.training.learner import Learner
@@ -30,5 +30,5 @@ def train_last_stage(learner: Learner, train: Batches, folder: RunFolder) -> tup
     if (curve.rounds[-1].val or 0) > before:
         return curve.rounds, []
     model.load_weights(start)
-    metric = MAIN_METRIC[member.task]
+    metric = main_metric(member.task)
     return [], [f"{name}: {stage.name} training did not raise validation {metric} ({before:.1f}), and was undone."]

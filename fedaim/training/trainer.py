@@ -12,6 +12,7 @@ from fedaim.errors import FedaimError
 from fedaim.features.batches import Batches
 from fedaim.machine.devices import autocast, pick_device
 from fedaim.machine.products import fast_products
+from fedaim.models.abilities import Tuned
 from fedaim.models.seam import LocalModel, Loss, Schedule, Stage
 from fedaim.settings.schema import Plan
 from fedaim.storage.checkpoints import State
@@ -40,7 +41,7 @@ class Trainer:
         self.rounds = stage.rounds if stage else plan.rounds
         self._peak_rate = (stage.rate if stage else 1) * plan.training.learning_rate
         self._loss: Loss = stage.loss if stage else model.loss
-        self._side_losses = () if stage else model.side_losses()
+        self._tuned = model if isinstance(model, Tuned) and not stage else None
         self._anchored = list(anchored) if plan.strategy.name == "fedprox" and plan.strategy.proximal else []
         self._seed = int.from_bytes(hashlib.sha256(f"{plan.seed} {name}".encode()).digest()[:6])
         self.optimiser = torch.optim.AdamW(model.parameter_groups(), betas=(0.9, 0.98), fused=True)
@@ -57,9 +58,11 @@ class Trainer:
 
     def round_steps(self, number: int) -> Iterator[Tensor]:
         """Take the round's steps one at a time, yielding each value of the main loss."""
+        if not self.model.takes_steps:
+            return
         torch.manual_seed(self._seed + number)
         yield from self._steps(number, self._loss, self.schedule)
-        for loss in self._side_losses:
+        for loss in self._tuned.side_losses() if self._tuned else ():
             for _ in self._steps(number, loss, self.schedule.side or self.schedule):
                 pass
 
@@ -70,8 +73,8 @@ class Trainer:
         for step, (features, groups) in enumerate(islice(batches, schedule.steps), first):
             self.model.train()
             self.optimiser.zero_grad()
-            if passes := loss_of == self.model.loss and self.model.passes(groups):
-                loss = data_parallel.backward(self.model, features, passes)
+            if self._tuned and loss_of == self.model.loss:
+                loss = data_parallel.backward(self.model, features, self._tuned.passes(groups))
             else:
                 with fast_products():
                     with autocast(self.device):

@@ -39,7 +39,7 @@ def test_only_what_is_missing_or_damaged_is_extracted(tmp_path):
     cache.path(digests[0]).write_bytes(cache.path(digests[0]).read_bytes()[:-3])
     cache.fill(renamed)
     assert cache.extractor.seen == 2
-    assert cache.load(digests)[:, 0, 0].tolist() == [0, 53, 106, 159, 212]
+    assert cache.load(digests).frames[:, 0, 0, 0].tolist() == [0, 53, 106, 159, 212]
 
     other = FeatureCache(RedValue("another extractor"))
     other.fill(first)

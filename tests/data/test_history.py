@@ -7,11 +7,8 @@ from fedaim.storage.files import write_json
 from fedaim.storage.run_folder import RunFolder
 from tests.data.sites import load_site
 from tests.federation.clinics import rows_from, write_site
-from tests.support import STORED
 
 FILES = {"images": "a", "annotations": "a/texts.jsonl"}
-BOTH = {**FILES, "also": {"annotations": "a/captions.jsonl"}}
-CONTENT_ID_IN_0_2 = "d5e935512c1cc497237e576d90609d243eeca3ca858a697ab261cc35fcfb72d5"
 
 
 def load(folder, rows, earlier=None, **settings):
@@ -39,21 +36,19 @@ def test_rows_that_a_new_group_column_leaves_out_still_count_as_trained_on(tmp_p
     assert "2.png" not in later.images("train") and warning.startswith("1 of a's 2 test images belong to a patient")
 
 
-def test_a_run_that_0_2_began_with_two_tasks_is_read_as_it_was_and_warned_of(tmp_path):
-    site, folder = STORED / "0.2-histories/two-tasks", RunFolder(tmp_path)
-    assert load_site(site, "vqa", **BOTH).content_id() != CONTENT_ID_IN_0_2
-    begun = load_site(site, "vqa", History(CONTENT_ID_IN_0_2), **BOTH)
-    assert begun.content_id() == CONTENT_ID_IN_0_2
-    warnings = score_warnings(folder, "a", begun, open_record(folder, "a", begun, {}))
-    assert warnings[-1].startswith("4 of a's 4 test images belong to a patient")
-
-
 def test_a_record_of_0_2_that_cannot_place_a_list_of_files_says_so(tmp_path):
     studies = [row | {"image": [row["image"], row["image"] + 100]} for row in rows_from(0)]
     then = load(tmp_path, studies)
     for grows in (False, True):
         folder = RunFolder(tmp_path / str(grows))
-        write_json(folder.record("a"), {"format": 1, "splits": then.splits_by_content(True), "model": None})
+        write_json(
+            folder.record("a"),
+            {
+                "format": 1,
+                "splits": {then.digests[image]: split for split in SPLITS for image in then.images(split)},
+                "model": None,
+            },
+        )
         now = load(tmp_path, [row | {"image": row["image"] + [row["image"][0] + 200] * grows} for row in studies])
         record = open_record(folder, "a", now, {})
         assert record.gaps == ["splits"] * grows and now.splits_by_content().items() <= record.files.items()

@@ -12,6 +12,7 @@ from fedaim import FedaimError
 from fedaim.data.annotations.readers import Reader
 from fedaim.data.annotations.wrapped import are_reports
 from fedaim.eval.assessment import assess
+from fedaim.eval.scores import Scores
 from fedaim.settings.data import Columns
 from tests.data.sites import all_samples, load_site, number_of, png, write_files
 from tests.data.test_published_layouts import as_parquet
@@ -270,5 +271,5 @@ def test_rows_with_an_empty_report_are_counted_and_stop_a_run_only_if_they_are_m
 def test_a_column_of_lists_breaks_a_score_down_by_its_items(tmp_path, form):
     rows = [{"image": f"{n}.png", "caption": "x", "tags": ["chest", "old"][: 1 + n % 2]} for n in range(4)]
     samples = Reader("captioning").read([write_files(tmp_path, {"a": form(rows)}) / "a"])
-    slices = assess("captioning", samples, [0, 100, 0, 100]).columns["tags"]
+    slices = assess("captioning", samples, Scores(each=[0, 100, 0, 100])).columns["tags"]
     assert {tag: (part.samples, part.score) for tag, part in slices.items()} == {"chest": (4, 50), "old": (2, 100)}

@@ -217,12 +217,8 @@ def test_the_earlier_view_gives_release_0_2s_pixels_and_no_stale_key_is_used(cas
         assert dataset.key("film8.tif") == dataset.digests["film8.tif"]
 
 
-@pytest.mark.parametrize(
-    "case",
-    "alpaca-input choices-letters gif-animated label-false llava-mixed nifti-ct parquet-class-label reports-wrapped "
-    "reports-several-columns tiff-float video-segments video-truncated".split(),
-)
-def test_a_run_of_release_0_2_is_resumed_with_the_samples_that_it_began_with(case):
+@pytest.mark.parametrize("case", ["nifti-ct", "tiff-float"])
+def test_a_run_of_release_0_2_is_resumed_with_the_pixels_that_it_began_with(case):
     client, began = load_federation(CASES / case / "federation.toml").clients[0], RELEASED[case]["content_id"]
     assert load(case).content_id() != began == load_dataset(client, History(began)).content_id()
 

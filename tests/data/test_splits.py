@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import pytest
 from hypothesis import given, settings
@@ -10,11 +11,7 @@ from fedaim.data.history import History
 from fedaim.data.split_names import split_in_file_name
 from fedaim.settings.base import SPLITS
 from tests.data.sites import all_samples, load_site, number_of, png, write_files
-from tests.data.test_cases import CASES
 from tests.support import TINY
-
-# What release a137ab0 made of the cases that are read differently today.
-RELEASED_IDS = json.loads((CASES / "a137ab0-content-ids.json").read_text())
 
 
 @pytest.fixture
@@ -140,29 +137,17 @@ def test_a_new_image_follows_its_group_into_the_earlier_split(site):
     assert numbers(later) == [split | {n + 30 for n in split} for split in numbers(first)]
 
 
-@pytest.mark.parametrize("case", RELEASED_IDS)
-def test_a_run_that_the_release_began_is_read_as_it_was(case):
-    task, files, content_id = RELEASED_IDS[case]
-    assert load_site(CASES / case, task, **files).content_id() != content_id
-    kept = load_site(CASES / case, task, History(content_id), **files)
-    assert kept.content_id() == content_id and "keeps the samples and splits that it began with" in kept.notes[-1]
-
-
-def test_resuming_looks_for_the_reading_that_the_run_began_with(tmp_path, monkeypatch):
-    task, files, content_id = RELEASED_IDS["s1-same-file-name"]
-    begun = load_site(CASES / "s1-same-file-name", task, History(content_id), **files)
-    run = CASES / "s1-same-file-name/federation.toml", tmp_path
-    overrides = {**TINY, "rounds": 1, "features.backbone": "pixels"}
-    with monkeypatch.context() as patched:
-        patched.setattr("fedaim.data.federation.load_dataset", lambda *_: begun)
-        scores = fedaim.run(*run, overrides=overrides)
-    assert fedaim.run(*run, overrides=overrides) == scores
-
-
-def test_changed_data_keeps_the_splits_that_the_release_gave_it(tmp_path):
-    names = [f"{'train' if n < 20 else 'test'}/{n}.png" for n in range(30)]
-    files = {f"images/{name}": png(n) for n, name in enumerate(names)}
-    write_files(tmp_path, {**files, "a.csv": "image,caption\n" + "".join(f"{name},A photo\n" for name in names)})
-    by_hash = load_site(tmp_path, annotations="a.csv", columns={"split": ""}).splits_by_content()
-    assert load_site(tmp_path, annotations="a.csv").splits_by_content() != by_hash
-    assert load_site(tmp_path, history=History("of other data"), annotations="a.csv").splits_by_content() == by_hash
+def test_a_run_goes_on_with_its_stored_samples_in_a_release_that_reads_the_files_otherwise(site, monkeypatch):
+    write_files(site, {"a.csv": table(range(30))})
+    client = {"name": "a", "task": "captioning", "images": site / "images", "annotations": site / "a.csv"}
+    settings = {"topology": "hfl", "features": {"backbone": "pixels"}, "clients": [client]}
+    run = partial(fedaim.run, settings, site / "run", overrides={**TINY, "rounds": 1})
+    with monkeypatch.context() as misreading:
+        misreading.setattr("fedaim.data.reading.as_texts", lambda cell: [str(cell).upper()])
+        scores = run()
+    (site / "run/state/a.json").unlink()
+    assert run() == scores
+    assert json.loads((site / "run/clients/a/predictions.json").read_text())[0]["caption"].isupper()
+    write_files(site, {"a.csv": table(range(31))})
+    with pytest.raises(FedaimError, match="holds a different run"):
+        run()

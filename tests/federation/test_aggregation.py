@@ -64,14 +64,14 @@ def test_eight_bits_are_within_half_a_step(first, second):
 
 
 def test_aimnet_is_averaged_over_everyone_and_each_mapping_over_its_task(federation, replies, tmp_path):
-    overrides = {**OPEN, "rounds": 1, "privacy.send_lone_parts": True, "clients.site-b.train_limit": 8}
+    overrides = {**OPEN, "rounds": 1, "clients.site-b.train_limit": 8}
     fedaim.run(federation, tmp_path, overrides=overrides)
     start = initial_encoder(load_federation(federation, overrides).model, InputShape(768, 6, 12, False), seed=0)
     for key, final in server_weights(tmp_path).items():
         group, name = key.split("/")
         if group == "concepts":  # the map is not averaged
             continue
-        parts = {"all": (3 / 8, 1 / 8, 1 / 2), "captioning": (3 / 4, 1 / 4, 0), "vqa": (0, 0, 1)}[group]
+        parts = {"all": (3 / 8, 1 / 8, 1 / 2), "captioning": (3 / 4, 1 / 4, 0)}[group]
         updates = (reply.content["arrays"] for _, reply in replies[3:6])
         expected = sum(part * update[name].numpy() for part, update in zip(parts, updates, strict=True) if part)
         assert ("mapping" in name) == (group != "all")

@@ -12,7 +12,7 @@ import fedaim
 from fedaim.aimnet.frames import pool_frames
 from fedaim.data import clips
 from fedaim.data.demo import write_clips, write_demo
-from fedaim.features.frames import padded
+from fedaim.features.seen import Seen
 from fedaim.models.folder import read_model
 from fedaim.settings.catalog import DECODERS
 from fedaim.training.trainer import Trainer
@@ -59,10 +59,10 @@ def test_padding_changes_no_result_and_order_does(run, site):
     model, rng = read_model(run / "clients" / site)[0], np.random.default_rng(0)
     samples = [rng.normal(size=(*length, 37, 768)).astype(np.float16) for length in [(3,), (), (6,), (3,)]]
     with torch.no_grad():
-        together = model.encode(torch.from_numpy(padded(samples))).memory
+        together = model.encode(Seen.of(samples)).memory
         for sample, expected in zip(samples, together, strict=True):
-            torch.testing.assert_close(model.encode(torch.from_numpy(sample[None])).memory[0], expected)
-        backwards = model.encode(torch.from_numpy(samples[0][None, ::-1].copy())).memory[0]
+            torch.testing.assert_close(model.encode(Seen.of([sample])).memory[0], expected)
+        backwards = model.encode(Seen.of([samples[0][::-1]])).memory[0]
     assert (backwards - together[0]).abs().mean() > 0.1
 
 

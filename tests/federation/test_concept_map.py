@@ -103,8 +103,8 @@ def test_one_patients_term_is_no_longer_than_one_whatever_it_holds(seed, samples
     concept_map.weight.copy_(size * torch.randn_like(concept_map.weight))
     words = torch.eye(len(concept_map.uses))[torch.randint(2, (samples,))].to_sparse()
     images, questions = size * torch.randn(1, 6).expand(samples, -1), torch.randn(samples, 6)
-    questions[::2] = torch.nan
-    terms = summed_terms(concept_map, [Examples(images, questions, words, torch.zeros(samples, dtype=torch.long))], 1)
+    is_asked, patients = torch.arange(samples) % 2 > 0, torch.zeros(samples, dtype=torch.long)
+    terms = summed_terms(concept_map, [Examples(images, questions, is_asked, words, patients)], 1)
     assert all(np.linalg.norm(term) <= 1 + 1e-5 for term in terms.values())
 
 

@@ -131,7 +131,7 @@ def test_a_damaged_model_does_not_load(plain, name, how, tmp_path):
 def test_a_site_that_lost_its_result_makes_it_again(file, plain, tmp_path):
     copy = shutil.copytree(plain[0], tmp_path / "run")
     (copy / "state/a.json").unlink()
-    shutil.rmtree(copy / "clients/a")
+    (copy / "clients/a/predictions.json").unlink()
     fedaim.run(file, copy, overrides=SMALL)
     assert scores_and_models(copy) == scores_and_models(plain[0])
 

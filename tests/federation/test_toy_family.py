@@ -32,7 +32,7 @@ class Toy(LocalModel):
         self.common, self.head = nn.Linear(64, width), nn.Linear(width, len(answers))
 
     def logits(self, features, groups):
-        hidden = self.common(self.trunk(features[:, 0].float())).tanh()
+        hidden = self.common(self.trunk(features.mean_frame()[:, 0].float())).tanh()
         return self.head(hidden).repeat_interleave(torch.tensor([len(group) for group in groups]), dim=0)
 
     def loss(self, features, groups):

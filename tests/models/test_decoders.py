@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from fedaim.data.samples import Sample
+from fedaim.features.seen import Seen
 from fedaim.models.captioning.beam_search import LENGTH_PENALTY, beam_search
 from fedaim.models.texts import pad_texts
 from fedaim.models.vocabulary import END, PAD, START, UNKNOWN
@@ -85,7 +86,7 @@ def test_a_caption_does_not_depend_on_the_batch_around_it(tmp_path, decoder):
     model, batches = train(tmp_path, Member(name="a", task="captioning", decoder=decoder), samples, 25)
     together = model.cpu().eval().predict(batches.features(), [])
     assert len({len(model.vocabulary.encode(caption)) for caption in together}) > 1  # some left the search early
-    assert together == [model.predict(row[None], [])[0] for row in batches.features()]
+    assert together == [model.predict(batches.features()[[row]], [])[0] for row in range(len(batches))]
 
 
 @pytest.mark.parametrize("decoder", trained_from_scratch("vqa"))
@@ -147,12 +148,13 @@ def test_a_shared_decoder_starts_from_nothing_of_the_sites(tmp_path, decoder):
 def test_the_picture_lights_the_part_that_decided(tmp_path):
     samples = [Sample(i, f"{i}.png", (answer,), "what?") for i, answer in enumerate(["yes", "no"])]
     trainer = untrained(tmp_path, Member(name="a", task="vqa", decoder="butd"), samples, 40)
-    features = torch.randn(trainer.batches.features().shape[1:]).repeat(2, 1, 1)
+    features = torch.randn(trainer.batches.features().frames.shape[2:]).repeat(2, 1, 1)
     features[0, 1 + 6 * 1 + 4] *= -1  # only row 1, column 4 tells the two apart
-    trainer.model.start_from(None, features.float().to(trainer.device), ["yes", "no"])
+    trainer.model.start_from(None, features.float().to(trainer.device))
+    features = Seen.of(features.numpy())
     trainer._loss = lambda *_: trainer.model.loss(features.to(trainer.device), [[sample] for sample in samples])
     trainer.run_round(1)
     white = Image.new("RGB", (60, 60), "white")
-    pictures = [trainer.model.eval().look(white, features[i].to(trainer.device), samples[i]) for i in (0, 1)]
+    pictures = [trainer.model.eval().look([white], features[[i]].to(trainer.device), samples[i]) for i in (0, 1)]
     # One of the two answers may be what the model says unless it sees otherwise.
     assert any(picture.getpixel((45, 15))[0] > 240 and picture.getpixel((15, 45))[0] < 100 for picture in pictures)

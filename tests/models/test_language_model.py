@@ -4,6 +4,7 @@ import transformers
 
 from fedaim import FedaimError
 from fedaim.data.samples import Sample
+from fedaim.features.backbones.pixels import PixelBackbone
 from fedaim.models.folder import read_model, save_model
 from fedaim.settings.member import Member
 from fedaim.settings.model import FeatureSettings
@@ -39,7 +40,7 @@ def test_the_captioner_starts_as_the_language_model(tmp_path, gpt):
 
 def test_it_learns_and_its_folder_opens_without_the_language_model(tmp_path, gpt):
     model, batches = train(tmp_path, gpt[2], SAMPLES, 60)
-    save_model(tmp_path / "model", model, gpt[2], FeatureSettings(backbone="pixels"), "")
+    save_model(tmp_path / "model", model, gpt[2], FeatureSettings(backbone="pixels"), PixelBackbone(6))
     (tmp_path / "gpt").rename(tmp_path / "gone")
     assert read_model(tmp_path / "model")[0].predict_all(batches) == CAPTIONS
 

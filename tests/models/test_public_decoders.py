@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 import fedaim
 from fedaim.data.demo import write_demo
 from fedaim.data.samples import Sample
-from fedaim.data.words import join_words, split_words
 from fedaim.models.text import encoder as encoders
 from fedaim.models.text import subwords
 from fedaim.models.text.encoder import open_text_encoder
@@ -40,7 +39,7 @@ def bert(tmp_path_factory):
     return save_text_encoder(tmp_path_factory.mktemp("bert"))
 
 
-TEXTS = st.lists(st.text("abcdéß狗跑ж5 -", min_size=1, max_size=60), min_size=1, max_size=12)
+TEXTS = st.lists(st.text("abcdABÉéß狗跑ж5 -#.,>(?±", min_size=1, max_size=60), min_size=1, max_size=12)
 
 
 @given(TEXTS, st.sampled_from([1, subwords.MIN_SUBWORDS]))
@@ -50,7 +49,7 @@ def test_a_sites_subwords_spell_every_one_of_its_words(bert, texts, commonest):
         vocabulary = SubwordVocabulary(used_subwords(texts, open_text_encoder(str(bert))))
     for text in texts:
         assert UNKNOWN not in vocabulary.encode(text)
-        assert vocabulary.decode(vocabulary.encode(text)) == join_words(split_words(text))
+        assert vocabulary.decode(vocabulary.encode(text)) == " ".join(text.split())
 
 
 @given(TEXTS)
@@ -80,14 +79,6 @@ def test_a_shared_captioner_writes_a_specialists_words(tmp_path, decoder):
     member = Member(name="a", task="captioning", decoder=decoder, share_decoder=True)
     model, batches = train(tmp_path, member, samples, 80)
     assert model.predict_all(batches) == [sample.references[0] for sample in samples]
-
-
-def test_a_run_that_still_drops_words_and_cuts_texts_says_so(tmp_path):
-    samples = [Sample(0, "0.png", ("a dog with " + "pneumothorax " * 150,))]
-    member = Member(name="a", task="captioning", decoder="spatial", share_decoder=True)
-    cut, dropped = untrained(tmp_path, member, samples, 1, whole_texts=False).model.notes[:2]
-    assert "1 of its 1 training texts are cut to 100 words" in cut
-    assert "150 of the 153 words of its training texts are not public" in dropped
 
 
 @pytest.mark.parametrize("decoder", ["butd", "matching"])

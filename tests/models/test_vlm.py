@@ -198,7 +198,7 @@ def test_the_fast_path_agrees_with_the_plain_one_through_the_bridge(written, kin
         features, groups = batches.take(range(len(batches)))
         (loss := model.loss(features, groups)).backward()
         with torch.no_grad():
-            ranked = model.rank_answers(features[1:3], ["Why?"], 3)
+            ranked = model.rank(features[1:3], [[Sample(0, "", (), "Why?")]] * 2, 3)
         assert model.route.name == path
         return loss.item(), model.bridge.tokens.weight.grad, model.predict_all(batches), ranked
 
@@ -243,7 +243,7 @@ def test_the_plain_path_holds_few_texts_at_once_and_the_run_names_it(written, da
 def test_a_bridge_that_clearly_validates_worse_is_left_off(vlm, dataset, bridged, is_on):
     trainer = trainer_for(vlm, dataset, bridge=True)
     model = trainer.model
-    model.calibrate(trainer.batches, lambda: bridged if model.bridge_is_on else 90)
+    model.calibrate(trainer.batches, SimpleNamespace(validate=lambda: bridged if model.bridge_is_on else 90))
     assert model.validated.tolist() == [bridged, 90] and bool(model.weights()["bridge_is_on"]) == is_on
     assert any("left off" in note for note in model.notes) != is_on
 

@@ -14,7 +14,6 @@ from fedaim.data.annotations.xml_records import records_in
 from fedaim.data.containers.archives import InTar, archive_files
 from fedaim.data.containers.stored import OnDisk, Stored
 from fedaim.data.images.files import (
-    FIRST_RELEASE_SUFFIXES,
     NOT_UTF8,
     is_image,
     is_utf8,
@@ -68,9 +67,7 @@ class Collection:
         self._badly_named = [name for name in files if not is_utf8(name)]
         self._files = [name for name in files if is_utf8(name)]
         self._text_size = 0
-        if schema.as_first_release:
-            self._images = [name for name in self._files if name.lower().endswith(FIRST_RELEASE_SUFFIXES)]
-        elif self._members:
+        if self._members:
             self._images = list(filter(may_be_image, self._files))
             packed.add_all(self._root)
         else:
@@ -95,7 +92,7 @@ class Collection:
             yield from self._table_rows()
 
     def _folder_split(self, name: str) -> str:
-        return split_in_folders(PurePosixPath(name).parent, self._schema.as_first_release)
+        return split_in_folders(PurePosixPath(name).parent)
 
     def _metadata_rows(self, names: list[str]) -> Iterator[Row]:
         """A Hugging Face imagefolder."""
@@ -106,18 +103,12 @@ class Collection:
                 if isinstance(image, str | list) and image:
                     paths = [str(inside / one.strip()) if isinstance(one, str) else one for one in _listed(image)]
                     fields["image"] = paths
-                if self._schema.as_first_release:
-                    fields.setdefault("split", split)
-                yield f"{name}, {place}", {"named_split": split, "part": self._part(split), **fields}
-
-    def _part(self, split: str) -> str:
-        return "" if self._schema.as_first_release else split
+                yield f"{name}, {place}", {"named_split": split, "part": split, **fields}
 
     def _sidecars(self) -> dict[str, list[str]]:
         """The files beside each image that has some, by preference."""
-        suffixes = SIDECAR_SUFFIXES[:1] if self._schema.as_first_release else SIDECAR_SUFFIXES
         by_key: dict[object, list[str]] = defaultdict(list)
-        for suffix in suffixes if self._schema.task == "captioning" else [".json"]:
+        for suffix in SIDECAR_SUFFIXES if self._schema.task == "captioning" else [".json"]:
             for name in self._files:
                 if name.lower().endswith(suffix):
                     by_key[name[: -len(suffix)]].append(name)
@@ -155,8 +146,6 @@ class Collection:
             split = self._folder_split(image)
             for fields in rows:
                 fields.pop("image_id", None)
-                if self._schema.as_first_release:
-                    fields["split"] = split
                 if are_studies and (patient := self._patient(image)):
                     fields.setdefault("group", patient)
                 yield image, {**fields, "image": self._prefix + image, "named_split": split, "if_empty": NO_TEXT}
@@ -170,7 +159,7 @@ class Collection:
         """Each text file holds one a line, unless they are reports."""
         schema, texts = self._schema, {name: text for name, text in files.items() if not name.lower().endswith(".json")}
         is_joined = schema.join_lines
-        if is_joined is None and not (schema.as_earlier or schema.as_first_release):
+        if is_joined is None:
             is_joined = are_studies or are_reports(texts.values())
             if is_joined and any("\n" in text.strip() for text in texts.values()):
                 schema.note(
@@ -200,11 +189,11 @@ class Collection:
     def _holds_only_texts(self) -> bool:
         """As a folder `captions` does, beside a folder `images`."""
         if any(name.lower().endswith(".xml") for name in self._files) and not any(map(is_shard, self._files)):
-            return not self._schema.as_first_release
+            return True
         texts = [name for name in self._files if name.lower().endswith(SIDECAR_SUFFIXES)]
         are_splits = any(split_named(PurePosixPath(name).stem) for name in texts)
         has_others = self._members or self._images or any(map(is_shard, self._files))
-        return bool(texts) and not (has_others or are_splits or self._schema.as_first_release)
+        return bool(texts) and not (has_others or are_splits)
 
     def _text_rows(self) -> Iterator[Row]:
         """Each file is about the image of its own name, unless it names another."""
@@ -214,8 +203,7 @@ class Collection:
         captions = self._captions({name: text for name, text in texts.items() if not name.lower().endswith(".xml")})
         for name in (name for name in self._files if name not in images):
             about = {"image": name.rpartition(".")[0], "named_split": self._folder_split(name), "if_empty": NO_TEXT}
-            if not self._schema.as_earlier:
-                about |= self._study(name.rpartition(".")[0])
+            about |= self._study(name.rpartition(".")[0])
             if name not in texts:
                 yield name, {"left_out": "is not a text about an image", "is_file": True}
             elif name not in captions:

@@ -23,6 +23,7 @@ from fedaim.data.annotations.headers import (
     fold,
 )
 from fedaim.data.limits import MAX_COLUMNS
+from fedaim.data.reading import Reading
 from fedaim.data.samples import LIST_MARK, examples
 from fedaim.errors import FedaimError
 from fedaim.settings.base import Task
@@ -89,10 +90,9 @@ class Schema:
     task: Task
     columns: Columns
     findings: Findings = field(default_factory=Findings)
-    as_first_release: bool = False
+    reading: Reading = field(default_factory=Reading)
     is_results: bool = False
     may_lack_columns: bool = False  # the usual headers stand in for given ones that this file lacks
-    as_earlier: bool = False  # as releases 0.1 and 0.2 read it
     is_one_of_several: bool = False  # so it may hold only a part of each sample, and a key
     join_lines: bool | None = None
 
@@ -122,9 +122,7 @@ class Schema:
             for name in TASK_FIELDS[self.task]
             if name not in self.given or (self.may_lack_columns and self.given[name] and name not in found)
         ]
-        searches = [(USUAL_HEADERS, folded)]
-        if not self.as_first_release:
-            searches += [(RARER_HEADERS, folded), (USUAL_HEADERS, ends), (RARER_HEADERS, ends)]
+        searches = [(USUAL_HEADERS, folded), (RARER_HEADERS, folded), (USUAL_HEADERS, ends), (RARER_HEADERS, ends)]
         for table, candidates in searches:
             for name in free:
                 is_first_choice = table is USUAL_HEADERS and candidates is folded
@@ -132,10 +130,10 @@ class Schema:
                     continue
                 taken = {i for positions in found.values() for i in positions}
                 spare = ["" if i in taken else candidate for i, candidate in enumerate(candidates)]
-                if positions := self._first_of(name, table.get(name, []), spare):
+                own = self.reading.headers if name == "caption" else ()
+                if positions := self._first_of(name, list(own) or table.get(name, []), spare):
                     found[name] = positions
-        if not (self.as_first_release or self.as_earlier):
-            self._second_thoughts(found, folded)
+        self._second_thoughts(found, folded)
         if self.is_results and "id" in folded and not found.keys() & {"image", "image_id", "question_id"}:
             found["question_id" if self.task == "vqa" else "image_id"] = [folded.index("id")]
         return found
@@ -211,11 +209,11 @@ class Schema:
                 raise FedaimError(f"{self.path}, {place}: the {name} could be '{first}' or '{last}'. Set `columns`.")
             if len(positions) > 1 and name not in (*REPEATABLE, "rejected"):
                 raise FedaimError(f"{self.path}, {place}: two columns are named '{first}'. Rename one.")
-        if len(found.get("answer", ())) > 1 and not self.as_first_release and "answer" not in joined:
+        if len(found.get("answer", ())) > 1 and "answer" not in joined:
             found["answer"] = self._without_choices(headers, found["answer"])
         if set(found.get("answer", ())) & set(found.get("maybe_choices", ())):  # they are people's answers
             del found["maybe_choices"]
-        if not (self.as_first_release or self.as_earlier or self.is_results):
+        if not self.is_results:
             self._weigh_the_rest(headers, found)
         return Layout(headers, found, joined)
 
@@ -223,7 +221,11 @@ class Schema:
         """Names the columns that could have been read too. Some are added to `found`, for the rows to decide."""
         taken = {i for positions in found.values() for i in positions}
         spare = {fold(header): i for i, header in enumerate(headers) if i not in taken}
-        for name in (name for name in ("caption", "question", "answer") if name in found and name not in self.given):
+        for name in (
+            name
+            for name in ("caption", "question", "answer")
+            if name in found and name not in self.given and not self.reading.headers
+        ):
             known = sorted(dict.fromkeys(USUAL_HEADERS[name] + RARER_HEADERS[name]), key=VAGUE_HEADERS.__contains__)
             others = [spare[header] for header in known if header in spare and header != "multiplechoiceanswer"]
             others += [i for header, i in spare.items() if name == "caption" and OTHER_TEXT_HEADER.fullmatch(header)]
@@ -254,10 +256,10 @@ class Schema:
         return plain
 
     def no_header(self, first_row: Sequence[object] = ()) -> FedaimError:
-        expected = "image,caption" if self.task == "captioning" else "image,question,answer"
+        expected = "image,question,answer" if self.task == "vqa" else f"image,{self.reading.column}"
         seen = examples([repr(str(cell)[:30]) for cell in first_row], 8)
         return FedaimError(
-            f"{self.path}: found no header like '{expected}' for the task {self.task}"
+            f"{self.path}: found no header like '{expected}'"
             f"{f' (it starts with {seen})' if seen else ''}. Add one, or name your own "
             'or their positions in the `columns` setting, such as columns = { image = "photo id" } or { image = 1 }.'
         )

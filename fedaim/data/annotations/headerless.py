@@ -63,7 +63,7 @@ def find_table(rows: Sequence[Sequence[Any]], schema: Schema) -> tuple[int, list
 def _under_an_id(header: list[str], start: int, schema: Schema) -> tuple[int, list[str]] | None:
     """In "ID,Caption", nothing else could name the image. Beside a question, an id may be the question's."""
     ids = [cell for cell in header if fold(cell) == "id"]
-    if schema.task != "captioning" or not ids or schema.as_first_release:
+    if schema.task != "captioning" or not ids:
         return None
     schema.note(f"took '{ids[0]}' as the name of the image.")
     return start + 1, ["image" if cell in ids else cell for cell in header]

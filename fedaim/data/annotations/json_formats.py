@@ -158,10 +158,10 @@ def _keyed(document: dict[str, Any], records: Records) -> Iterator[Row]:
         place, items = f"key '{key}'", value if isinstance(value, list) else [value]
         if schema.task == "captioning" or schema.is_results:
             is_plain = not any(isinstance(item, dict | list) for item in items)
-            if is_plain or (schema.as_first_release and Path(key).suffix):
+            if is_plain:
                 has_text = True
                 name = "image" if schema.task == "captioning" else "question_id"
-                yield place, {name: key, TEXT_FIELD[schema.task]: value if schema.as_first_release else items}
+                yield place, {name: key, TEXT_FIELD[schema.task]: items}
                 continue
         if not all(isinstance(item, dict) for item in items):
             raise schema.no_header()
@@ -208,7 +208,7 @@ def _by_id(listed: Iterable[Row], names: Sequence[str], schema: Schema) -> Calla
     images: dict[str, dict[str, Any]] = {}
     for place, entry in (row for row in listed if row[1].get("image_id") is not None):
         key, own = str(entry["image_id"]), {name: entry[name] for name in names if entry.get(name)}
-        if images.get(key, own).get("image") != own.get("image") and not (schema.as_earlier or schema.as_first_release):
+        if images.get(key, own).get("image") != own.get("image"):
             raise FedaimError(f"{schema.path}, {place}: has the id {key}, and so has another image. Correct one.")
         images[key] = own
     is_found_by_id = spell_their_ids((key, own.get("image")) for key, own in images.items())
@@ -217,18 +217,17 @@ def _by_id(listed: Iterable[Row], names: Sequence[str], schema: Schema) -> Calla
         if (own := images.get(str(fields.get("image_id")))) is not None:
             return own | fields
         is_lost = fields.get("image_id") is not None and not (fields.get("image") or is_found_by_id)
-        return fields | UNLISTED if is_lost and not (schema.as_earlier or schema.as_first_release) else fields
+        return fields | UNLISTED if is_lost else fields
 
     return with_image
 
 
 def _questions_and_answers(parts: dict[str, list[Any]], records: Records) -> Iterator[Row]:
     """One half of the official format or both, and perhaps a list that gives each image id its file."""
-    is_first_release = records.schema.as_first_release
-    listed = () if is_first_release else _file_names(parts.get("images", []), records)
+    listed = _file_names(parts.get("images", []), records)
     with_image = _by_id(listed, ("image", "split", "group"), records.schema)
     halves = [name for name in ("questions", "annotations") if name in parts]
-    for number, name in enumerate(halves[:1] if is_first_release else halves):
+    for number, name in enumerate(halves):
         for place, fields in records.listed(parts[name], name.removesuffix("s")):
             if not number or "question_id" in fields:
                 yield place, with_image(fields) if "images" in parts else fields

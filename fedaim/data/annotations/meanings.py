@@ -29,8 +29,6 @@ def as_meant(rows: Iterator[Row], schema: Schema) -> Iterator[Row]:
     for row in rows:
         if _FIELDS.isdisjoint(row[1]):
             yield row
-        elif schema.as_earlier or schema.as_first_release:
-            yield from with_choices_made([row], schema) if "choices" in row[1] else [row]
         else:
             found = _without_questions(without_wrong_texts([row, *rows], schema), schema)
             yield from _spread(with_choices_made(found, schema) if schema.task == "vqa" else found, schema)

@@ -25,11 +25,9 @@ def parquet_rows(schema: Schema, packed: PackedImages, content: bytes | None = N
             raise FedaimError(f"{path}: holds images, and is itself packed. Unpack it.")
         matched = {[*kinds][i] for positions in schema.match([*kinds]).values() for i in positions}
         wanted = [name for name, kind in kinds.items() if _is_text(kind, name in matched)]
-        if schema.as_first_release:
-            wanted = [name for name in kinds if name in matched]
         listed = list_images_in(path, column) if column else []
         size = path.stat().st_size if content is None else len(content)
-        classes = {} if schema.as_earlier or schema.as_first_release else _class_names(file.schema.metadata or {})
+        classes = _class_names(file.schema.metadata or {})
         for row, record in enumerate(_records(file, wanted, schema, size)):
             record |= {name: _named(record[name], names) for name, names in classes.items() if name in record}
             rows = records.fields(f"row {row + 1}", record)
@@ -66,7 +64,7 @@ def _named(value: Any, names: list[str]) -> Any:
 
 
 def _image_column(schema: Schema, candidates: list[str]) -> str | None:
-    if schema.as_first_release or not candidates:
+    if not candidates:
         return None
     named = [candidates[i] for i in schema.match(candidates).get("image", ())]
     if "image" in schema.given:

@@ -20,6 +20,7 @@ from fedaim.data.images.files import printable
 from fedaim.data.images.packed import PackedImages, is_shard
 from fedaim.data.images.several import JOIN
 from fedaim.data.limits import MAX_ROWS
+from fedaim.data.reading import reading_of
 from fedaim.data.samples import Sample, Skipped
 from fedaim.data.skips import EMPTY_CELL, NO_IMAGE
 from fedaim.data.split_names import split_in_file_name, split_in_path, split_named
@@ -53,7 +54,6 @@ class Reader:
     task: Task
     columns: Columns = field(default_factory=Columns)
     encoding: str = "utf-8"
-    as_first_release: bool = False  # for a run that began then, and must go on with the same samples
     is_results: bool = False
     may_lack_columns: bool = False
     # From an image's name as written, its file, its split and its folder, to a name that fits one image only.
@@ -62,8 +62,14 @@ class Reader:
     set_aside: list[Skipped] = field(default_factory=list)  # left out on purpose
     findings: Findings = field(default_factory=Findings)
     packed: PackedImages = field(default_factory=PackedImages)
-    as_earlier: bool = False  # for a run that began with release 0.2
     join_lines: bool | None = None
+
+    def __post_init__(self) -> None:
+        """Files come in two layouts. A task that asks no questions has that of captions, with a column of its own."""
+        self.reading = reading_of(self.task)
+        self.layout: Task = "vqa" if self.reading.asks else "captioning"
+        if not self.reading.asks:
+            self.columns = self.columns.model_copy(update={"caption": getattr(self.columns, self.reading.column)})
 
     @without_cycle_collection()
     def read(self, paths: Sequence[Path], splits_by_name: bool = False) -> list[Sample]:
@@ -96,7 +102,7 @@ class Reader:
             samples[key] = replace(samples[key], references=tuple(texts))
         if named_splits and self.columns.split != "":
             self._apply_named_splits(samples, named_splits, paths[0] if splits_by_name else None)
-        return list(samples.values())
+        return self.reading.tidied(list(samples.values()))
 
     def _apply_named_splits(self, samples: dict[Key, Sample], named: dict[Key, str], source: Path | None) -> None:
         """A name says less than a split column does: people train on all of "val2014" on purpose."""
@@ -114,7 +120,7 @@ class Reader:
         """Shards and the official VQA files are large and need no joining, so they are never held whole."""
         are_halves = len(paths) == 2 and other_half(paths[0]) == paths[1]
         are_shards = all(is_shard(path.name) and any(map(str.isdigit, path.name)) for path in paths)
-        if len(paths) == 1 or are_halves or are_shards or self.as_first_release or self.as_earlier:
+        if len(paths) == 1 or are_halves or are_shards:
             yield from ((path, as_meant(self.rows(path), self._schema(path))) for path in paths)
             return
         tables = []
@@ -132,11 +138,11 @@ class Reader:
             yield row
 
     def _schema(self, path: Path) -> Schema:
-        options = self.findings, self.as_first_release, self.is_results, self.may_lack_columns
-        return Schema(path, self.task, self.columns, *options, self.as_earlier, join_lines=self.join_lines)
+        options = self.findings, self.reading, self.is_results, self.may_lack_columns
+        return Schema(path, self.layout, self.columns, *options, join_lines=self.join_lines)
 
     def _with_other_halves(self, paths: Sequence[Path]) -> Sequence[Path]:
-        if self.task == "vqa" and len(paths) == 1 and paths[0].suffix.lower() == ".json":
+        if self.reading.asks and len(paths) == 1 and paths[0].suffix.lower() == ".json":
             return [paths[0], other] if (other := other_half(paths[0])) else paths
         return paths
 
@@ -149,9 +155,7 @@ class Reader:
         if "left_out" in fields or ("rejected" in fields and is_flagged(fields["rejected"])):
             self.set_aside.append(Skipped(where(), fields.get("left_out", "is flagged as rejected or precanned")))
             return None
-        image, *more = as_names(self.packed.named(fields.get("image"), path)) or [""]
-        if not self.as_first_release:
-            image, more = JOIN.join([image, *more]), []
+        image = JOIN.join(as_names(self.packed.named(fields.get("image"), path)))
         sample = self._sample(fields, image, position)
         if sample is None and "if_no_image" in fields:
             self.set_aside.append(Skipped(where(), fields["if_no_image"]))
@@ -160,16 +164,13 @@ class Reader:
         elif self._lacks_text(sample, fields):
             self.skipped.append(Skipped(where(), fields.get("if_empty", EMPTY_CELL)))
         else:
-            self.set_aside += [
-                Skipped(name, f"is a further image beside {image}, and only that is used") for name in more
-            ]
             return self._narrowed(sample, path, fields)
         return None
 
     def _narrowed(self, sample: Sample, path: Path, fields: dict[str, Any]) -> Sample:
         """Before rows are merged: "1.png" in train.csv and "1.png" in test.csv may be two images."""
         parts, split, folder = sample.image.split(JOIN), sample.split or fields.get("named_split", ""), ""
-        if isinstance(fields.get("folder"), str | int) and not self.as_earlier:
+        if isinstance(fields.get("folder"), str | int):
             folder = as_text(fields["folder"]).replace("\\", "/").rstrip("/")
         if folder and self.columns.folder:
             parts, folder = [f"{folder}/{part}" for part in parts], ""
@@ -191,10 +192,11 @@ class Reader:
             fields.get("columns", {}),
             as_text(fields.get("group")),
         )
-        if self.task == "captioning":
+        if not self.reading.asks:
             if not image and image_id == "":
                 return None
-            key, captions = image if image_id == "" else image_id, tuple(as_texts(fields.get("caption")))
+            key = image if image_id == "" else image_id
+            captions = tuple(self.reading.references(fields["caption"]) if "caption" in fields else ())
             return Sample(key, image or str(image_id), captions, split=split, columns=columns, group=group)
         question_id = as_id(fields.get("question_id"))
         if not image and image_id == "" and (question_id == "" or "if_no_image" in fields or "no_image" in fields):
@@ -204,7 +206,7 @@ class Reader:
             id=position if question_id == "" else question_id,
             image=image or str(image_id),
             references=tuple(answers),
-            question=question if self.as_first_release else without_placeholder(question),
+            question=without_placeholder(question),
             answer_type=as_text(fields.get("answer_type")).lower(),
             split=split,
             columns=columns,

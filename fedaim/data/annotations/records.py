@@ -35,8 +35,6 @@ class Records:
             record = {f"column {n}": value for n, value in enumerate(record, 1)}
         if not isinstance(record, dict):
             raise FedaimError(f'{self.schema.path}, {place}: expected an object such as {{"image": ...}}.')
-        if self.schema.as_first_release:
-            return [self._layout(record, place).pick(list(record.values()))]
         try:
             if not self._paths and not any(map(_is_nested, record.values())):
                 return self._side_by_side(self._pick(record, place))

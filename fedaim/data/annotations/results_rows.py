@@ -60,7 +60,7 @@ class ResultsReader(Reader):
 
     def _schema(self, path: Path) -> Schema:
         kind = {"is_results": True, "may_lack_columns": True, "needs_ids": self.needs_ids, "is_told": self.is_told}
-        return _ResultsSchema(path, self.task, self.columns, self.findings, **kind)
+        return _ResultsSchema(path, self.task, self.columns, self.findings, self.reading, **kind)
 
     def predictions(self, path: Path) -> list[Row]:
         return [row for row in self.rows(path) if "listing" not in row[1] and "left_out" not in row[1]]

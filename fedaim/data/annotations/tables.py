@@ -91,9 +91,7 @@ def _delimited_rows(
     is_flickr30k = [fold(header) for header in headers[:3]] == ["imagename", "commentnumber", "comment"]
     # Flickr30k's own file quotes nothing, and some of its captions open with a quotation mark.
     is_literal = is_flickr30k and separator == "|"
-    is_unquoted = not (is_literal or schema.as_first_release) and _is_unquoted(
-        _lines_below(lines, header_line), separator, len(headers)
-    )
+    is_unquoted = not is_literal and _is_unquoted(_lines_below(lines, header_line), separator, len(headers))
     reader = csv.reader(
         _lines_below(lines, header_line),
         delimiter=separator,

@@ -35,7 +35,7 @@ def xlsx_rows(content: bytes, schema: Schema) -> Iterator[Row]:
                 raise schema.no_header()
             for sheet, rows in zip(sheets, tables, strict=True):
                 if rows:
-                    split = "" if schema.as_first_release else split_named(sheet.title)
+                    split = split_named(sheet.title)
                     yield from ((place, {**fields, "named_split": split, "part": split}) for place, fields in rows)
                 elif any(filled(cells) > 1 for _, cells in islice(_sheet_cells(sheet), TITLE_ROWS)):
                     yield f"sheet '{sheet.title}'", {"left_out": "has no header"}

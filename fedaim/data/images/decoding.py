@@ -17,7 +17,6 @@ BURNED_IN_TEXT = "burned-in text"
 SEVERAL_FRAMES = "several frames"
 FIRST_VOLUME = "first volume"
 NO_ORIENTATION = "no orientation"
-NEWLY_READABLE = "newly readable"  # the first release skipped it
 MORE_BANDS = "more bands"
 CT_WITHOUT_WINDOW = "CT without a window"
 REPEATED_SLICE = "repeated slice"

@@ -7,9 +7,9 @@ from pathlib import Path
 from fedaim.data.containers.archives import is_hidden
 from fedaim.data.images import dicom
 
-FIRST_RELEASE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif")
+_COMMON_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif")
 _MASTER_SUFFIXES = (".jp2", ".j2k", ".pgm", ".ppm")  # often kept beside a copy in a commoner format
-PICTURE_SUFFIXES = (*FIRST_RELEASE_SUFFIXES, ".heic", ".heif", *_MASTER_SUFFIXES)
+PICTURE_SUFFIXES = (*_COMMON_SUFFIXES, ".heic", ".heif", *_MASTER_SUFFIXES)
 DICOM_SUFFIXES = (".dcm", ".dcm.gz", ".dicom", ".dic", ".ima")
 VOLUME_SUFFIXES = (".mha", ".mhd", ".nrrd", ".nhdr", ".hdr")  # their voxels may be in a second file
 _SCAN_SUFFIXES = (*DICOM_SUFFIXES, ".nii", ".nii.gz", *VOLUME_SUFFIXES)
@@ -52,7 +52,7 @@ def may_be_image(name: str) -> bool:
 def is_image(folder: Path, name: str) -> bool:
     """By its suffix or, if it has none, by its first bytes."""
     if name.lower().endswith(_MASTER_SUFFIXES):  # it gives way to its copy, unless it is named in full
-        return not any((folder / name).with_suffix(suffix).exists() for suffix in FIRST_RELEASE_SUFFIXES)
+        return not any((folder / name).with_suffix(suffix).exists() for suffix in _COMMON_SUFFIXES)
     if has_image_suffix(name) or not may_be_image(name):
         return has_image_suffix(name)
     try:

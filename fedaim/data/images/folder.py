@@ -17,7 +17,6 @@ from fedaim.data.containers.archives import is_archive
 from fedaim.data.containers.parquet_images import is_parquet
 from fedaim.data.containers.stored import OnDisk, Stored
 from fedaim.data.images.files import (
-    FIRST_RELEASE_SUFFIXES,
     has_image_suffix,
     is_image,
     is_utf8,
@@ -37,16 +36,14 @@ _MISSING = "is not in the images folder"
 class ImageFolder:
     """A folder of images, an archive or Parquet file of them, or a folder of such files."""
 
-    def __init__(self, root: Path, follow_links: bool = False, as_first_release: bool = False) -> None:
+    def __init__(self, root: Path, follow_links: bool = False) -> None:
         if not (root.is_dir() or is_archive(root) or is_parquet(root)):
             raise FedaimError(
                 f"{root}: is not a folder, a zip or tar archive or a Parquet file. Set `images` to where they are."
             )
-        self.root, self._follow_links, self._as_first_release = root.resolve(), follow_links, as_first_release
+        self.root, self._follow_links = root.resolve(), follow_links
         self.packed = PackedImages()  # readers add the images that lie in the annotation files themselves
         files = list_files(root) if root.is_dir() else []
-        if as_first_release:
-            files = [name for name in files if name.lower().endswith(FIRST_RELEASE_SUFFIXES)]
         self.images = [name for name in files if is_utf8(name) and is_image(root, name)]
         self.badly_named = [name for name in files if not is_utf8(name) and may_be_image(name)]
         self._files, self._shards = set(files), [root / name for name in files if is_shard(name)]
@@ -70,7 +67,7 @@ class ImageFolder:
 
     def listed_in(self, written: str) -> list[str]:
         """The images of one sample."""
-        if self._as_first_release or written in self._files or written in self.packed.places:
+        if written in self._files or written in self.packed.places:
             return [written]
         return listed_in(apart_from_span(written)[0], self._has_one)
 
@@ -88,7 +85,7 @@ class ImageFolder:
     @cached_property
     def series(self) -> dict[str, list[str]]:
         """The folders that could be samples, each with its parts."""
-        return by_folder(() if self._as_first_release else self.images or self.packed.places)
+        return by_folder(self.images or self.packed.places)
 
     def files_of(self, image: str) -> list[str]:
         if image not in self.series:
@@ -116,7 +113,7 @@ class ImageFolder:
 
     def _files_for(self, name: str) -> Match:
         match = self._names.find(name)
-        if not name.isdecimal() or self._as_first_release:
+        if not name.isdecimal():
             return match
         return match._replace(images=[image for image in match.images if image not in self._names.frames])
 
@@ -146,7 +143,7 @@ class ImageFolder:
             return written
         images, split = match.images, split or split_in_file_name(source.name)
         own = source.parent.relative_to(self.root).as_posix() if source.parent.is_relative_to(self.root) else ""
-        if bare.isdecimal() and not self._as_first_release:  # it may mean a folder, and never another one's frame
+        if bare.isdecimal():  # it may mean a folder, and never another one's frame
             images = [image for image in images if image not in self._loose.frames or posixpath.dirname(image) == own]
             if not images or (own not in self.series and self._folders_for(bare).images):
                 return written
@@ -194,8 +191,8 @@ class ImageFolder:
                     if _is_absolute(written):
                         raise FedaimError(f"{source}: {self._leads_out(written)}")
                     rivals[match.dropped] = match.images[0]
-        rivals = {} if self._as_first_release else {**self._contradictions(matches), **rivals}
-        found, missing, strays = {}, {}, {} if self._as_first_release else self._strays(matches)
+        rivals = {**self._contradictions(matches), **rivals}
+        found, missing, strays = {}, {}, self._strays(matches)
         for written, (images, dropped, _) in matches.items():
             if written in strays:
                 missing[written] = f"{_MISSING} ({images[0]} is, but {strays[written]})"
@@ -231,7 +228,7 @@ class ImageFolder:
         """The file that a path leads to from beside the images folder, unless it is the image or a copy."""
         other = self.root.parent / written
         with suppress(OSError, ValueError):
-            if not self._as_first_release and other.is_file() and not filecmp.cmp(other, self.root / image, False):
+            if other.is_file() and not filecmp.cmp(other, self.root / image, False):
                 return other
         return None
 
@@ -298,7 +295,7 @@ class ImageFolder:
             raise FedaimError(self._leads_out(written))
         match = self._files_for(name)
         is_own_stem = any(fold_name(without_suffix(image)) == fold_name(name) for image in match.images)
-        if is_own_stem and name in self.series and not self._as_first_release:
+        if is_own_stem and name in self.series:
             return Match([name] if written.endswith("/") else [*match.images, f"{name}/"])
         if not (has_image_suffix(name) or is_own_stem):
             series = self._folders_for(name)

@@ -12,7 +12,7 @@ from typing import IO, Any
 
 from fedaim.data.containers.stored import OnDisk, Stored, TooLarge, stamp
 from fedaim.data.images import dicom, dicom_stacks, itk, nifti, video
-from fedaim.data.images.decoding import FOLDER_OF_FRAMES, NEWLY_READABLE, ORDINARY, Frames, Refused, Wanted
+from fedaim.data.images.decoding import FOLDER_OF_FRAMES, ORDINARY, Frames, Refused, Wanted
 from fedaim.data.images.files import VOLUME_SUFFIXES
 from fedaim.data.images.loading import UnreadableImage, decode, digest_of, gunzipped, opened
 from fedaim.data.images.several import Segment, Several
@@ -151,7 +151,7 @@ def _decode(file: IO[bytes], stored: Stored, wanted: Wanted) -> Frames:
 
 
 def _finished(found: Frames, wanted: Wanted) -> Frames:
-    return Frames(list(map(wanted.shrunk, found.pictures)), found.length, [*found.remarks, NEWLY_READABLE])
+    return Frames(list(map(wanted.shrunk, found.pictures)), found.length, found.remarks)
 
 
 def _series(stored: Several, wanted: Wanted) -> Frames:

@@ -12,7 +12,7 @@ from PIL import Image, UnidentifiedImageError
 
 from fedaim.data.containers.stored import OnDisk, Stored, TooLarge, why
 from fedaim.data.images import dicom, stills, tiff
-from fedaim.data.images.decoding import NEWLY_READABLE, Frames, Refused, Wanted
+from fedaim.data.images.decoding import Frames, Refused, Wanted
 from fedaim.data.images.upright import upright_rgb
 from fedaim.data.limits import ALWAYS_UNPACKED_BYTES, MAX_IMAGE_BYTES, MAX_PIXELS
 from fedaim.errors import FedaimError
@@ -73,7 +73,7 @@ def decode(file: IO[bytes], wanted: Wanted) -> Frames:
         return decode(gunzipped(file), wanted)
     if dicom.is_dicom(head):
         picture, remarks = dicom.render(file, wanted.view)
-        return Frames([upright_rgb(picture, wanted.side)], 1, [*remarks, NEWLY_READABLE])
+        return Frames([upright_rgb(picture, wanted.side)], 1, list(remarks))
     is_tiff = tiff.is_tiff(head) and not wanted.view.is_earlier
     if is_tiff and (found := tiff.read(file, wanted)):
         return found

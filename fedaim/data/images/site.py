@@ -5,18 +5,16 @@ from itertools import chain
 from pathlib import Path
 
 from fedaim.data.images.checks import Checked, check_images
-from fedaim.data.images.decoding import NEWLY_READABLE
 from fedaim.data.images.files import VIDEO_SUFFIXES, has_image_suffix
 from fedaim.data.images.folder import ImageFolder
 from fedaim.data.images.several import JOIN, apart_from_span
 from fedaim.data.samples import Sample
-from fedaim.settings.view import DEFAULT_VIEW, EARLIER_VIEW, View
+from fedaim.settings.view import DEFAULT_VIEW, View
 
 
 class SiteImages:
-    def __init__(self, folder: ImageFolder, as_first_release: bool, view: View = DEFAULT_VIEW) -> None:
-        self.view = EARLIER_VIEW if as_first_release else view
-        self._folder, self._as_first_release = folder, as_first_release
+    def __init__(self, folder: ImageFolder, view: View = DEFAULT_VIEW) -> None:
+        self._folder, self.view = folder, view
         self.found: dict[str, str] = {}  # an image as written > its name in the folder
         self.missing: dict[str, str] = {}  # > why it has none
         self.checked: dict[str, Checked | str] = {}  # by name in the folder; a text says why it cannot be used
@@ -49,10 +47,7 @@ class SiteImages:
         stored = {image: self._folder.stored(image) for image in new if image not in self.missing}
         results = check_images(stored, self._folder.root, self.view) if stored else {}
         for image in new:
-            result = results.get(image) or self.missing[image]
-            if self._as_first_release and isinstance(result, Checked) and NEWLY_READABLE in result.remarks:
-                result = "could not be read when this run began"
-            self.checked[image] = result
+            self.checked[image] = results.get(image) or self.missing[image]
 
     def is_usable(self, sample: Sample) -> bool:
         return isinstance(self.checked[sample.image], Checked)

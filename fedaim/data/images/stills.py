@@ -8,7 +8,6 @@ import numpy as np
 from PIL import Image, ImageSequence, PngImagePlugin
 
 from fedaim.data.images.decoding import (
-    NEWLY_READABLE,
     ORDINARY,
     SEVERAL_FRAMES,
     VIEWED,
@@ -31,7 +30,6 @@ _PNG_DEPTH = 24  # the place of that byte
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2  # Pillow warns at this figure and refuses at twice it
 # glibc gives only blocks of over 32 MB straight back. Smaller ones would stay with each thread that decoded an image.
 Image.core.set_block_size(64 * 2**20)
-_PILLOWS_TEXT_LIMIT = 2**20
 PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # photo editors store megabytes of history
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", module=r"PIL\.(Tiff|Jpeg)ImagePlugin")  # of damaged EXIF, naming no file
@@ -54,10 +52,6 @@ def read(file: IO[bytes], head: bytes, wanted: Wanted) -> Frames:
                 found = _deep_png(file, image, wanted)
             else:
                 found = frames_of(image, wanted)
-            texts = image.info.values() if is_png else ()
-            is_new = is_heic or image.format in ("JPEG2000", "PPM")
-            if is_new or any(isinstance(text, str | bytes) and len(text) > _PILLOWS_TEXT_LIMIT for text in texts):
-                found.remarks.append(NEWLY_READABLE)
             if not (is_deep or image.format == "TIFF" or {VIEWED, SEVERAL_FRAMES} & {*found.remarks}):
                 found.remarks.append(ORDINARY)
             return found

@@ -15,10 +15,9 @@ from fedaim.errors import FedaimError
 from fedaim.launch.deploy.kits import PRIVATE_KEY, UNDO
 from fedaim.machine.terminal import log
 from fedaim.storage.files import DRAFTS, cannot_write, write_atomically
-from fedaim.storage.formats import Format
+from fedaim.storage.formats import KIT_UNDO
 
 Files = dict[Path, bytes | None]  # None: there is no such file
-UNDO_FORMAT = Format()
 PATIENCE = 60  # seconds
 
 
@@ -70,10 +69,10 @@ def _save_for_undoing(root: Path, before: Files) -> None:
     saved = {
         p.relative_to(root).as_posix(): None if old is None else b64encode(old).decode() for p, old in before.items()
     }
-    write_atomically(root / UNDO, json.dumps(UNDO_FORMAT.stamp({"files": saved})), mode=0o600)
+    write_atomically(root / UNDO, json.dumps(KIT_UNDO.stamp({"files": saved})), mode=0o600)
 
 
 def _undo(root: Path) -> None:
-    saved = UNDO_FORMAT.read(root / UNDO)["files"]
+    saved = KIT_UNDO.read(root / UNDO)["files"]
     _write({root / name: None if old is None else b64decode(old) for name, old in saved.items()})
     (root / UNDO).unlink()

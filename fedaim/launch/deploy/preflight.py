@@ -98,7 +98,7 @@ def _check_disk(kit: Kit, site_file: Path, dataset: Dataset, out: Path) -> str:
 
 def _check_packages(kit: Kit) -> str:
     lacks = []
-    if not find_spec("private_set_intersection") and not kit.agreement.privacy.noise:
+    if not find_spec("private_set_intersection") and not kit.agreement.privacy.adds_noise:
         lacks.append("no openmined-psi (the `overlap` extra), so this site skips the overlap check")
     if kit.member.task == "captioning" and not shutil.which("java"):
         lacks.append("no Java, so no METEOR")

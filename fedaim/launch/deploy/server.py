@@ -83,7 +83,7 @@ def _aggregates(kit: Kit, state: ServerState, folder: RunFolder) -> list[ClientR
     for member in agreement.clients:
         scores = dict(state.results.get(member.name, {}))
         best_round = int(scores.pop("best_round", 0)) or None
-        is_counted = member.name in state.images and not agreement.privacy.noise
+        is_counted = member.name in state.images and not agreement.privacy.adds_noise
         absent = f"{member.name} was away at the end. Start it and the server again, and it will finish."
         if member.name not in kit.sites:
             absent = f"{member.name} was revoked. The shared weights remember its data until a run with --forget."

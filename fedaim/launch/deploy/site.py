@@ -24,6 +24,7 @@ from fedaim.launch.deploy.site_file import load_site
 from fedaim.launch.embedded import identity, log_notes, train_federated
 from fedaim.launch.going_on import find_origin
 from fedaim.launch.kept_backbone import with_kept_backbone
+from fedaim.launch.resuming import keep_samples
 from fedaim.launch.withdrawal import clear_withdrawn
 from fedaim.machine.terminal import log
 from fedaim.models.families import open_features
@@ -60,6 +61,7 @@ def take_part(
         return Comparison.of({"alone": [alone], "federated": [result]})
 
     with origin.claim(folder, identity("site", agreement, {member.name: dataset}) | own):
+        keep_samples(folder, {member.name: dataset})
         consent.record(issued, kit, out)
         is_finished = folder.result(member.name).exists()
         # Before the long extraction, if the server is up. A finished site has no need of it.

@@ -5,7 +5,7 @@
 3. `SubwordCaptioner` writes in public subwords, so that its decoder has no weight for any word and can be shared.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -19,7 +19,9 @@ from fedaim.aimnet.dropout import Dropout
 from fedaim.aimnet.shared import SharedEncoder
 from fedaim.data.samples import Sample
 from fedaim.features.batches import Batches, Groups
+from fedaim.features.seen import Seen
 from fedaim.machine.recurrent import LSTM
+from fedaim.models.abilities import Validation
 from fedaim.models.aimnet_input import home_parameter, joined, rows_apart
 from fedaim.models.captioning.beam_search import State, Step, beam_search
 from fedaim.models.captioning.phrasebook import Phrasebook
@@ -214,15 +216,15 @@ class Captioner(AimNetModel):
         with torch.inference_mode(False):
             return torch.tensor([rows.setdefault(word.lower(), row) for row, word in enumerate(self.vocabulary.words)])
 
-    def predict(self, features: Tensor, groups: Groups, quick: bool = False) -> list[str]:
-        ids = self.search(self.encode(features), 1 if quick else self.spec.beam_size)
+    def predict(self, seen: Seen, groups: Groups, quick: bool = False) -> list[str]:
+        ids = self.search(self.encode(seen), 1 if quick else self.spec.beam_size)
         return [self.vocabulary.decode(row) for row in ids[:, 0].tolist()]
 
-    def rank(self, features: Tensor, groups: Groups, top: int) -> list[dict[str, float]]:
+    def rank(self, seen: Seen, groups: Groups, top: int) -> list[dict[str, float]]:
         """Each caption with the geometric mean of its words' probabilities, whoever chose it."""
-        captions, found = self.predict(features, groups), list[float]()
+        captions, found = self.predict(seen, groups), list[float]()
         for rows in torch.arange(len(captions)).split(RANKED_AT_ONCE):
-            encoded = self.encode(features[rows])
+            encoded = self.encode(seen[rows])
             ids = pad_texts([[self.bracket(captions[row])] for row in rows.tolist()], self.device)
             targets = ids[:, 0, 1:]
             each = self.log_probs(self.follow(ids, encoded), encoded).gather(2, targets[..., None])[..., 0]
@@ -246,29 +248,30 @@ class SubwordCaptioner(Captioner):
         if spec.phrases and shared.concept_map:
             self.phrasebook = Phrasebook(spec.phrases, self.listed, shared.concept_map)
 
-    def calibrate(self, train: Batches, validate: Callable[[], float]) -> float | None:
+    def calibrate(self, train: Batches, judge: Validation) -> float | None:
         """With a phrasebook, the site also chooses between that and its decoder."""
         book, concept_map = self.phrasebook, self.shared.concept_map
         if book is None or concept_map is None:
-            return super().calibrate(train, validate)
+            return super().calibrate(train, judge)
         book.fit(train, concept_map)
 
         def score_with(choice: tuple[float, float]) -> float:
             book.writers_share.fill_(choice[0])
             self.map_weight.fill_(choice[1])
-            return validate()
+            return judge.validate()
 
         choices = [choice for choice in CHOICES if len(concept_map.columns) or not choice[1]]
-        share, weight = max(choices, key=score_with)
+        with self.remembering():
+            share, weight = max(choices, key=score_with)
         book.writers_share.fill_(share)
         self.map_weight.fill_(weight)
         return weight
 
-    def predict(self, features: Tensor, groups: Groups, quick: bool = False) -> list[str]:
-        written, book, concept_map = super().predict(features, groups, quick), self.phrasebook, self.shared.concept_map
+    def predict(self, seen: Seen, groups: Groups, quick: bool = False) -> list[str]:
+        written, book, concept_map = super().predict(seen, groups, quick), self.phrasebook, self.shared.concept_map
         if book is None or concept_map is None or book.writers_share == 1:
             return written
-        return book.choose(self.listed.images(features), written, concept_map, self.map_weight)
+        return book.choose(self.listed.images(seen), written, concept_map, self.map_weight)
 
     def rate_of(self, parameter: str) -> float:
         return DECODER_RATE if parameter.startswith(("decoder.", "trust.")) else 1

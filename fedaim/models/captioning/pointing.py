@@ -11,12 +11,12 @@ from fedaim.aimnet.shared import SharedEncoder
 from fedaim.data.object_names import names_of
 from fedaim.eval.results import Pointer
 from fedaim.features.batches import Groups
-from fedaim.features.frames import middle_frame
 from fedaim.features.regions import BOX, CONFIDENCE, LABEL, overlap_ratios
+from fedaim.features.seen import Seen
+from fedaim.models.abilities import Explanation
 from fedaim.models.captioning.captioner import Captioner, RegionAttention
 from fedaim.models.captioning.nbt import NbtDecoder
 from fedaim.models.encoded import Encoded
-from fedaim.models.seam import Explanation
 from fedaim.models.spec import ModelSpec
 from fedaim.models.texts import pad_texts
 from fedaim.models.vocabulary import PAD
@@ -111,20 +111,18 @@ class PointingCaptioner(Captioner):
                 meant[image] = fits[image] & (close[..., None] & close.new_tensor(named)).any(1)
         return meant
 
-    def explain(self, features: Tensor, predictions: Sequence[str]) -> list[Explanation]:
-        pairs = zip(self.noticed(features), self.pointers(features, predictions), strict=True)
+    def explain(self, seen: Seen, predictions: Sequence[str]) -> list[Explanation]:
+        pairs = zip(self.noticed(seen), self.pointers(seen, predictions), strict=True)
         return [Explanation(concepts, pointers) for concepts, pointers in pairs]
 
-    def pointers(self, features: Tensor, captions: Sequence[str]) -> list[list[Pointer]]:
+    def pointers(self, seen: Seen, captions: Sequence[str]) -> list[list[Pointer]]:
         """The words of each caption that were likelier pointed at than written, with their boxes."""
-        encoded = self.encode(features)
-        ids = pad_texts([[self.bracket(caption)] for caption in captions], features.device)
+        encoded = self.encode(seen)
+        ids = pad_texts([[self.bracket(caption)] for caption in captions], seen.device)
         written, pointed = self._ways(self.follow(ids, encoded), ids[:, 0, 1:], encoded)
         found: list[list[Pointer]] = [[] for _ in captions]
         for image, position in (pointed.logsumexp(-1) > written).nonzero().tolist():
-            left, top, right, bottom = middle_frame(features)[
-                image, 1 + pointed[image, position].argmax(), BOX
-            ].tolist()
+            left, top, right, bottom = seen.middle_frame()[image, 1 + pointed[image, position].argmax(), BOX].tolist()
             word = self.vocabulary.words[ids[image, 0, 1 + position]]
             found[image].append(Pointer(word=word, box=(left, top, right, bottom)))
         return found

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from fedaim.data.words import split_words
 from fedaim.eval.cider_reward import CiderReward, Text
 from fedaim.features.batches import Batches, Groups
+from fedaim.features.seen import Seen
 from fedaim.models.captioning.captioner import Captioner
 from fedaim.models.seam import Stage
 from fedaim.models.vocabulary import END, PAD, SPECIALS, Vocabulary
@@ -26,11 +27,11 @@ def self_critical_stage(model: Captioner, train: Batches, rounds: int) -> Stage:
     return Stage("self-critical", rounds, RATE, partial(_loss, model, reward))
 
 
-def _loss(model: Captioner, reward: CiderReward, features: Tensor, groups: Groups) -> Tensor:
+def _loss(model: Captioner, reward: CiderReward, seen: Seen, groups: Groups) -> Tensor:
     for module in model.modules():
         if isinstance(module, nn.Dropout):  # the captions must be those that the model would really write
             module.eval()
-    encoded = model.encode(features)
+    encoded = model.encode(seen)
     with torch.no_grad():
         ids = model.search(encoded, BEAMS)
     torch.clear_autocast_cache()  # it holds weights that were cast without a gradient

@@ -21,6 +21,10 @@ _RENAMED = {"shared.predictor.": "advice.predictor.", "home_opinion.": "advice.o
 
 def convert(model: Any, weights: dict[str, Tensor], prefix: str, *_: object) -> None:
     """A reader's hook before `load_state_dict`. A part that has no say in the outputs is dropped."""
+    # In release 0.1, a shared decoder had no rows for the site's own words. They keep their start.
+    for name, start in model.named_parameters():
+        if name.startswith("home_"):
+            weights.setdefault(prefix + name, start.detach().cpu())
     if adapter := _take(weights, f"{prefix}shared.adapter."):
         shifts = F.linear(F.pad(adapter["meanings"], (0, 0, 0, 1))[model.row_concepts.cpu()], adapter["weight"])
         for name, rows in zip(

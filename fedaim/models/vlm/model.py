@@ -1,11 +1,12 @@
 """A site's vision-language model: the frozen weights, its adapter and its bridge."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
+from PIL.Image import Image
 from pydantic import BaseModel
 from torch import Tensor, nn
 
@@ -13,11 +14,11 @@ from fedaim.aimnet.map_learning import MapTeacher
 from fedaim.data.samples import Sample
 from fedaim.errors import FedaimError
 from fedaim.features.batches import Batches, Groups, of_task
-from fedaim.features.frames import lengths_of, mean_frame
-from fedaim.features.joined import apart
+from fedaim.features.seen import Seen
+from fedaim.models.abilities import CANNOT_LOOK, Explaining, Explanation, Pass, Tuned, UsesMap, Validation
 from fedaim.models.aimnet_input import AimNetInput
 from fedaim.models.encoded import Encoded
-from fedaim.models.seam import Explanation, LocalModel, Loss, Pass
+from fedaim.models.seam import LocalModel, Loss
 from fedaim.models.text.spelling import spelling_vectors
 from fedaim.models.texts import CAPTIONS_PER_STEP, some_of
 from fedaim.models.two_tasks import on_task
@@ -53,7 +54,7 @@ class VlmSpec(BaseModel):
     answers: list[str]  # as the site spells them
 
 
-class VlmModel(LocalModel):
+class VlmModel(LocalModel, Tuned, UsesMap, Explaining):
     """The frozen network is no submodule of this, so nothing that saves or sends weights can reach it."""
 
     bridge_is_on: Tensor
@@ -90,16 +91,15 @@ class VlmModel(LocalModel):
     def own_extractor(self) -> OwnExtractor:
         return self.route.extractor.taking(self.spec.tuning.frames)
 
-    def _see(self, features: Tensor) -> tuple[list[Shown], Encoded | None]:
+    def _see(self, seen: Seen) -> tuple[list[Shown], Encoded | None]:
         """Each sample's images, and aimNet's output."""
-        for_aimnet, own = apart(features, self.route.cached_shape)
-        own, encoded = own if own.ndim == 4 else own[:, None], None
-        corrections: Iterable[Tensor | None] = [None] * len(own)
+        assert seen.own
+        encoded = None
+        corrections: Iterable[Tensor | None] = [None] * len(seen)
         if self.bridge and self.bridge_is_on:
-            encoded = self.bridge.reader.encode(for_aimnet, every_region=True)
+            encoded = self.bridge.reader.encode(seen, every_region=True)
             corrections = self.bridge.correction(encoded, self.language.image_tokens)
-        frames = (one[:length] for one, length in zip(own, lengths_of(own).tolist(), strict=True))
-        return list(map(Shown, frames, corrections)), encoded
+        return list(map(Shown, seen.own.each(), corrections)), encoded
 
     # Training
 
@@ -116,8 +116,8 @@ class VlmModel(LocalModel):
             for part in parts
         ]
 
-    def loss(self, features: Tensor, groups: Groups) -> Tensor:
-        (shown, encoded), size = self._see(features), self.spec.tuning.images_per_pass
+    def loss(self, seen: Seen, groups: Groups) -> Tensor:
+        (shown, encoded), size = self._see(seen), self.spec.tuning.images_per_pass
         groups = [_drawn(group) for group in groups]
         taught, parts = list(map(_exchanges, groups)), (slice(i, i + size) for i in range(0, len(groups), size))
         loss = torch.cat([self.route.token_losses(self.network, shown[part], taught[part]) for part in parts]).mean()
@@ -128,10 +128,7 @@ class VlmModel(LocalModel):
 
     def side_losses(self) -> Sequence[Loss]:
         answerer = self.bridge and self.bridge.answerer
-        return [partial(self._on_aimnet, "vqa", answerer.loss)] if answerer else []
-
-    def _on_aimnet(self, task: Task, loss: Loss, features: Tensor, groups: Groups) -> Tensor:
-        return on_task(task, loss, apart(features, self.route.cached_shape)[0], groups)
+        return [partial(on_task, "vqa", answerer.loss)] if answerer else []
 
     def shareable(self) -> dict[str, nn.Parameter]:
         """The names hold a mark of the frozen weights, so that adapters of different models are never averaged."""
@@ -153,7 +150,7 @@ class VlmModel(LocalModel):
     def map_teacher(self, train: Batches) -> MapTeacher | None:
         return self.bridge.reader.map_teacher(train) if self.bridge else None
 
-    def calibrate(self, train: Batches, validate: Callable[[], float]) -> float | None:
+    def calibrate(self, train: Batches, judge: Validation) -> float | None:
         """Picks the weight of the bridge's proposals, and turns the bridge off if it clearly does harm."""
         if self.bridge is None:
             return None
@@ -162,11 +159,11 @@ class VlmModel(LocalModel):
         weight, self._remembered, map_weight = self.bridge.proposal_weight, {}, None
         if self.bridge.answerer and self.tasks[0] == "vqa":  # the concept map sways the proposals
             weight.fill_(1)
-            map_weight = self.bridge.answerer.calibrate(train, validate)
+            map_weight = self.bridge.answerer.calibrate(train, judge)
 
         def score_with(value: float) -> float:
             weight.fill_(value)
-            return validate()
+            return judge.validate()
 
         scores = {value: score_with(value) for value in PROPOSAL_WEIGHTS[: None if self.tasks[0] == "vqa" else 1]}
         chosen, self._remembered = max(scores, key=scores.__getitem__), None
@@ -192,20 +189,20 @@ class VlmModel(LocalModel):
 
     # Use
 
-    def predict(self, features: Tensor, groups: Groups, quick: bool = False) -> list[str]:
+    def predict(self, seen: Seen, groups: Groups, quick: bool = False) -> list[str]:
         beams = {"vqa": Beams(1), "captioning": Beams(1) if quick else self._caption_beams()}
-        return [max(found, key=found.__getitem__) for found in self._chances(features, groups, beams)]
+        return [max(found, key=found.__getitem__) for found in self._chances(seen, groups, beams)]
 
     def _caption_beams(self) -> Beams:
         return Beams(self.spec.beam_size, self.spec.beam_size, self.spec.length_penalty)
 
-    def rank(self, features: Tensor, groups: Groups, top: int) -> list[dict[str, float]]:
-        every = self._chances(features, groups, {"vqa": Beams(top, top), "captioning": self._caption_beams()})
+    def rank(self, seen: Seen, groups: Groups, top: int) -> list[dict[str, float]]:
+        every = self._chances(seen, groups, {"vqa": Beams(top, top), "captioning": self._caption_beams()})
         return [dict(sorted(found.items(), key=lambda item: -item[1])[:top]) for found in every]
 
-    def _chances(self, features: Tensor, groups: Groups, beams: Mapping[str, Beams]) -> list[dict[str, float]]:
+    def _chances(self, seen: Seen, groups: Groups, beams: Mapping[str, Beams]) -> list[dict[str, float]]:
         """For each sample, its likeliest texts."""
-        shown, encoded = self._see(features)
+        shown, encoded = self._see(seen)
         samples = [sample for group in groups for sample in group]
         remembered = {} if self._remembered is None else self._remembered
         if (key := tuple(samples)) not in remembered:
@@ -221,25 +218,29 @@ class VlmModel(LocalModel):
                 chances[place] = mixed
         return chances
 
-    def explain(self, features: Tensor, predictions: Sequence[str]) -> list[Explanation]:
+    def explain(self, seen: Seen, predictions: Sequence[str]) -> list[Explanation]:
         if self.bridge is None:
-            return super().explain(features, predictions)
-        return list(map(Explanation, self.bridge.reader.noticed(apart(features, self.route.cached_shape)[0])))
+            return [Explanation() for _ in predictions]
+        return list(map(Explanation, self.bridge.reader.noticed(seen)))
 
-    def image_vectors(self, features: Tensor) -> Tensor:
+    def image_vectors(self, seen: Seen) -> Tensor:
         if self.bridge:
-            return self.bridge.reader.listed.images(features)
-        return mean_frame(apart(features, self.language.token_shape)[1]).float().mean(1)
+            return self.bridge.reader.listed.images(seen)
+        assert seen.own
+        return seen.own.mean_frame().float().mean(1)
 
     def question_vectors(self, questions: Sequence[str]) -> Tensor:
         answerer = self.bridge and self.bridge.answerer
         return answerer.question_vectors(questions) if answerer else spelling_vectors(questions)
 
-    def concepts_behind(self, features: Tensor, said: Sample) -> list[str]:
+    def concepts_behind(self, seen: Seen, said: Sample) -> list[str]:
         """Those behind the bridge's proposal. The language model's own reasons cannot be named."""
         if not (said.question and self.bridge and self.bridge.answerer and self.bridge.proposal_weight):
             return []
-        return self.bridge.answerer.concepts_behind(apart(features, self.language.token_shape)[0], said)
+        return self.bridge.answerer.concepts_behind(seen, said)
+
+    def look(self, pictures: Sequence[Image], seen: Seen, said: Sample) -> Image:
+        raise FedaimError(CANNOT_LOOK)
 
     def row_names(self) -> dict[str, Sequence[str]]:
         rows = self.bridge.reader.spec.rows_of_texts if self.bridge else {}

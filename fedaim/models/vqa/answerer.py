@@ -20,6 +20,7 @@ from fedaim.aimnet.shared import SharedEncoder
 from fedaim.data.samples import Sample
 from fedaim.data.words import split_words
 from fedaim.features.batches import Groups
+from fedaim.features.seen import Seen
 from fedaim.models.encoded import Encoded
 from fedaim.models.listed_words import swayed
 from fedaim.models.on_aimnet import AimNetModel
@@ -29,6 +30,7 @@ from fedaim.models.texts import some_of
 from fedaim.models.vqa.layers import answer_dropout
 from fedaim.settings.model import ModelSettings
 
+SOFTENING = 1.75  # a small site's decoder is far too sure, so its temperature grows with the map's weight
 QUESTIONS_PER_STEP = 8  # of one image
 MAX_ANSWERS = 10_000
 DECODER_RATE = 2  # of training.learning_rate
@@ -96,6 +98,7 @@ class Answerer(AimNetModel):
         if concept_map := self.trusted_map:
             images = encoded.images[[image for image, texts in enumerate(questions) for _ in texts]]
             predicted = self.listed.predict(concept_map, images, [text for texts in questions for text in texts])
+            own = (own / (1 + SOFTENING * self.map_weight)).log_softmax(-1)
             return swayed(own, self._answer_shares.to(own.device)[:, concept_map.columns], predicted, self.map_weight)
         return self.advice.on_answers(own, encoded, questions) if self.advice else own
 
@@ -110,8 +113,8 @@ class Answerer(AimNetModel):
                     targets[row, self._answer_ids[answer]] = min(1, votes / min(3, len(sample.references)))
         return F.cross_entropy(logits, targets.to(logits.device))
 
-    def predict(self, features: Tensor, groups: Groups, quick: bool = False) -> list[str]:
-        log_probs = self.log_probs(self.encode(features), _questions_of(groups))
+    def predict(self, seen: Seen, groups: Groups, quick: bool = False) -> list[str]:
+        log_probs = self.log_probs(self.encode(seen), _questions_of(groups))
         return [self.spec.answers[i] for i in log_probs.argmax(-1).tolist()]
 
     def surprises(self, encoded: Encoded, said: Sample) -> list[float]:
@@ -119,8 +122,8 @@ class Answerer(AimNetModel):
         answer = self._answer_ids.get(said.references[0].casefold())
         return [0.0] * len(every) if answer is None else (-every[:, answer]).tolist()
 
-    def rank(self, features: Tensor, groups: Groups, top: int) -> list[dict[str, float]]:
-        every = self.log_probs(self.encode(features), _questions_of(groups)).exp()
+    def rank(self, seen: Seen, groups: Groups, top: int) -> list[dict[str, float]]:
+        every = self.log_probs(self.encode(seen), _questions_of(groups)).exp()
         chances, order = (part[:, :top].tolist() for part in every.sort(descending=True, stable=True))
         return [
             {self.spec.answers[answer]: chance for answer, chance in zip(answers, row, strict=True)}

@@ -1,0 +1,1 @@
+"""One module for each task. `fedaim.settings.catalog` names them, and nothing imports them."""
