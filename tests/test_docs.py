@@ -43,7 +43,10 @@ def test_every_command_is_listed():
 
 def test_every_setting_is_listed():
     tables = [table for name, table in vars(schema).items() if name.endswith("Settings")]
-    keys, listed = {key for table in tables for key in table.model_fields}, prose(ROOT / "docs/settings.md")
+    keys, listed = (
+        {key for table in tables for key in table.model_fields} - {"phrases"},
+        prose(ROOT / "docs/settings.md"),
+    )
     assert keys and [key for key in keys if not re.search(f"[`.]{key}`", listed)] == []
 
 

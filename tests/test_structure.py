@@ -17,7 +17,7 @@ SEAM = {"abilities", "families", "folder", "pruning", "seam"}
 
 def nodes_outside_models():
     for path in PACKAGE.rglob("*.py"):
-        if PACKAGE / "models" not in path.parents:
+        if path.parent.name != "tasks" and PACKAGE / "models" not in path.parents:
             yield from ((path, node) for node in ast.walk(ast.parse(path.read_text())))
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -17,11 +18,12 @@ from fedaim.machine.terminal import log
 from fedaim.settings.base import OTHER_TASK, SPLITS
 from fedaim.settings.file import load_federation, parse_overrides
 from fedaim.settings.model import FeatureSettings
-from fedaim.settings.schema import Plan
+from fedaim.settings.schema import Federation, Plan
 from fedaim.storage.files import write_atomically
 
 if TYPE_CHECKING:
     from fedaim.data.discovery import FoundClient
+    from fedaim.data.samples import Dataset
 
 app = typer.Typer(no_args_is_help=True, help="Check or prepare a federation's data without training.")
 
@@ -32,6 +34,9 @@ def check(
     overrides: Overrides = None,
     preview: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Write a sheet of samples as decoded, with their texts.")
+    ] = None,
+    backbones: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Instead, score a linear model on each of these, and time them.")
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -49,6 +54,8 @@ def check(
 
         write_atomically(preview, sheet(datasets, federation.features.frames), mode=0o600)
         tell(f"Wrote {preview}")
+    if backbones is not None:
+        return _compare_backbones(federation, datasets, backbones, as_json)
     from fedaim.features.extraction import sampling_notes
     from fedaim.models.families import check_encoder, try_loading
     from fedaim.training.estimate import estimate
@@ -77,6 +84,25 @@ def check(
         f"{_duration(forecast['training_seconds'])} of training, {_duration(forecast['other_seconds'])} to start and "
         f"to score, and {decimal(forecast['run_bytes'])} for the run."
     )
+
+
+def _compare_backbones(federation: Federation, datasets: Mapping[str, "Dataset"], listed: str, as_json: bool) -> None:
+    from fedaim.features.backbones import open_backbone
+    from fedaim.training.probing import probe
+
+    if not (names := list(dict.fromkeys(filter(None, map(str.strip, listed.split(",")))))):
+        raise FedaimError("--backbones: names none. Write them like A,B.")
+    settings = {name: federation.features.replace(backbone=name) for name in names}
+    for one in settings.values():
+        open_backbone(one)  # a wrong name stops it before the long work
+    found = {
+        client.name: {name: asdict(probe(one, client.task, datasets[client.name])) for name, one in settings.items()}
+        for client in federation.clients
+    }
+    if as_json:
+        return print_json({"backbones": found})
+    rows = [(client, name, *one.values()) for client, by_name in found.items() for name, one in by_name.items()]
+    print_table(["client", "backbone", "metric", "a linear model, on validation", "seconds an image"], rows)
 
 
 @app.command()

@@ -32,7 +32,7 @@ from fedaim.settings.schema import Plan
 NO_LABEL = "(none)"
 RIDGE = 3.0
 MAP_SHARES = (0.0, 0.3, 0.5, 0.7)
-READINESS = (1.0, 0.7, 1.5, 2.0)  # a label is stated for so many times the share of the training images that have it
+WARINESS = (1.0, 0.8, 1.25)  # multiples of the threshold that should give the best F1
 MOST_LABELS = 2_000
 
 
@@ -173,18 +173,17 @@ class Labeller(LocalModel, UsesMap, Explaining):
         self.mixing[:, 2] = offsets - (self.mixing[:, :2] * centre).sum(1)
         odds = slope * mixed + offsets
 
-        def thresholds_for(readiness: float) -> Tensor:
-            """A label is also stated wherever it is likelier than not."""
-            ranked = F.pad(odds.sort(0, descending=True).values, (0, 0, 1, 0), value=torch.inf)
-            places = (readiness * shares * len(odds)).round().long().clamp(max=len(odds) - 1)[None]
-            return ((ranked.gather(0, places) + ranked.gather(0, places + 1))[0] / 2).clamp(max=0)
+        # The best F1 comes of stating a label wherever its probability is above half that F1 (Lipton et al. 2014).
+        ranked = odds.sigmoid().sort(0, descending=True).values
+        stated = torch.arange(1, len(ranked) + 1, device=ranked.device)[:, None]
+        half = (ranked.cumsum(0) / (stated + ranked.sum(0))).amax(0)
 
         def f1_with(thresholds: Tensor) -> float:
             return (
                 mean_of(label_scores(self.spec.names, table, (odds > thresholds).cpu().numpy()), "F1") if judged else 0
             )
 
-        self.thresholds[:] = max([torch.zeros_like(shares), *map(thresholds_for, READINESS)], key=f1_with)
+        self.thresholds[:] = max(((wariness * half).logit(1e-6) for wariness in WARINESS), key=f1_with)
         return share if self.concept_map else None
 
     def loss(self, seen: Seen, groups: Groups) -> Tensor:
@@ -235,8 +234,8 @@ class Labeller(LocalModel, UsesMap, Explaining):
 
 
 def _logistic(scores: Tensor, true: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
-    """The one slope that fits validation best, and for each label the offset that keeps its share of the images."""
-    wanted, fits = shares.clamp(1e-4, 1 - 1e-4), []
+    """The one slope that fits validation best, and for each label its offset. Half an image more keeps a rare one above 0."""
+    wanted, fits = ((true.sum(0) + 0.5) / (len(true) + 0.5 / shares)).clamp(1e-4, 1 - 1e-4), []
     for slope in torch.logspace(-1, 1.2, 23, device=scores.device):
         low, high = torch.full_like(wanted, -80), torch.full_like(wanted, 80)
         for _ in range(24):

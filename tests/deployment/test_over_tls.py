@@ -66,6 +66,19 @@ def test_masked_sums_and_the_private_overlap_check_over_the_network(cli, deploy,
     assert len(training) == 4 and not any(entry["tensors"] for entry in training)
 
 
+@pytest.mark.slow
+def test_a_guarantee_for_each_group_over_the_network(cli, deploy, processes):
+    deployment = deploy(overrides={"privacy.epsilon": 3})
+    deployment.start("server", *SITES)
+    processes.wait_for("site-b", "Round 1/3")
+    processes.kill("site-b")
+    deployment.start("site-b")
+    processes.all_succeed()
+    for site in SITES:
+        found = cli("audit", deployment.folder / site, "--json").json["sites"][site]
+        assert found["epsilon"] == pytest.approx(3) and found["own_message_epsilon"] > 4 and not found["problems"]
+
+
 def test_interrupting_the_server_frees_its_port(cli, deploy, processes):
     deployment = deploy()
     deployment.start("server")

@@ -82,3 +82,8 @@ def test_a_folder_that_holds_something_else_is_left_alone(cli, federation, finis
     assert cli(*command, finished_run).code == 0 and scores_and_models(finished_run) == before
     (tmp_path / "report.html").write_text("mine")
     assert "is not from a run" in cli(*command, tmp_path).error and (tmp_path / "report.html").read_text() == "mine"
+
+
+def test_a_finished_site_keeps_its_weights_once(finished_run):
+    state, model = (finished_run / name for name in ("state/site-a.safetensors", "clients/site-a/model.safetensors"))
+    assert state.stat().st_size < model.stat().st_size / 10 and not list(finished_run.rglob("*.spare"))

@@ -7,6 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+import fedaim
+from fedaim.data.images.pictures import as_source
 from fedaim.data.samples import Sample
 from fedaim.features.seen import Seen
 from fedaim.models.captioning.beam_search import LENGTH_PENALTY, beam_search
@@ -158,3 +160,25 @@ def test_the_picture_lights_the_part_that_decided(tmp_path):
     pictures = [trainer.model.eval().look([white], features[[i]].to(trainer.device), samples[i]) for i in (0, 1)]
     # One of the two answers may be what the model says unless it sees otherwise.
     assert any(picture.getpixel((45, 15))[0] > 240 and picture.getpixel((15, 45))[0] < 100 for picture in pictures)
+
+
+def test_by_the_word_a_long_likely_caption_beats_a_short_one():
+    def step(last, state, is_first):
+        """END has 0.5 at first. Each word of 4, 5, ... 11, END has 0.7."""
+        chances = torch.full((*last.shape, 12), 1e-9)
+        following = torch.where(last == START, 4, torch.where(last == 11, END, last + 1))
+        chances.scatter_(-1, following[..., None], 0.5 if is_first else 0.7)
+        return (chances.index_fill(-1, torch.tensor(END), 0.5) if is_first else chances).log(), ()
+
+    short, long = (beam_search(lambda _: step, torch.arange(1), 2, 12, per_word=each)[0, 0] for each in (False, True))
+    assert short[1] == END and long[1:10].tolist() == [*range(4, 12), END]
+
+
+def test_the_words_that_it_noticed_follow_the_image(finished_run, federation):
+    model = fedaim.load_model(finished_run / "clients/site-c")
+    seen = model._cache.extract([as_source(path) for path in sorted(federation.parent.glob("site-c/images/*"))[:1]])
+    last, scores = model._model.spec.concepts[-1], model._model.shared.detector.words.bias.data
+    scores.fill_(-30)
+    assert model._model.noticed(seen) == [[]]
+    scores[-1] = 30
+    assert model._model.noticed(seen) == [[last]]

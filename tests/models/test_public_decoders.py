@@ -66,6 +66,32 @@ def test_reports_of_300_words_train_and_decode_whole(tmp_path, decoder):
     assert model.predict_all(batches) == [report]
 
 
+AS_WRITTEN = [
+    "Pneumothorax? No. Effusion, left > right.",
+    "ER+, PR-, HER2 (2+); Ki-67 ≥ 20%.",
+    "A 3.5 × 2 cm mass at T12–L1, pH 7.4 [cf. 01/02].",
+    "no. No! NO",
+    "Тень справа — 5 мм.",
+    "右肺に結節（5mm）あり。",
+    "لا يوجد استرواح، القلب طبيعي؟",
+]
+
+
+def test_the_default_decoders_give_texts_back_as_they_were_written(tmp_path):
+    for task, question in (("captioning", ""), ("vqa", "what?")):
+        samples = [Sample(i, f"{i}.png", (text,), question) for i, text in enumerate(AS_WRITTEN)]
+        model, batches = train(tmp_path, Member(name="a", task=task), samples, 150, width=64)
+        assert model.predict_all(batches) == AS_WRITTEN
+
+
+def test_a_caption_never_repeats_more_than_a_training_text_did(tmp_path):
+    samples = [Sample(0, "0.png", (" ".join(f"a{n} b" for n in range(30)),))]
+    trainer = untrained(tmp_path, Member(name="a", task="captioning"), samples, 1)
+    trainer.model.word_bias.data[trainer.model.vocabulary.encode("a1 b")] += 50
+    (written,) = trainer.model.predict_all(trainer.batches)
+    assert len(written.split()) > 5 and subwords.longest_repeat(written.split()) == 2
+
+
 @pytest.mark.parametrize("decoder", ["matching", "butd"])
 def test_a_shared_answerer_gives_a_specialists_answers(tmp_path, decoder):
     samples = [Sample(i, f"{i}.png", (answer,), question) for i, (answer, question) in enumerate(SCANS.items())]

@@ -24,11 +24,11 @@ USUAL_HEADERS = _table(
     answer_type="answertype",
     split="split",
 )
-# Tried where a file has none of the usual ones. The first release did not know them.
+# Tried where a file has none of the usual ones.
 RARER_HEADERS = _table(
     image="images imagepaths imagefiles imagefilename imgfile fname picture figurepath dicompath dicomid "
     "sopinstanceuid imageurl captioning video videos videoname videopath videofile clip clipname volume "
-    "volumename pathtoimage digitalobjectpath name",
+    "volumename imageindex pathtoimage digitalobjectpath name",
     folder="folder foldername subfolder directory dir",
     image_id="videoid vid clipid",
     caption="report captionstr captiontext txt suffix reporttext findings sectionfindings findingsen impression "
