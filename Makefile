@@ -36,7 +36,7 @@ test-faults: $(INSTALLED)
 	$(BIN)/pytest -m faults
 
 test-kernels: $(INSTALLED)
-	$(BIN)/pytest tests/kernels
+	$(BIN)/pytest -m "" tests/kernels
 
 # Installs nothing, so that it runs with no network: in .venv if there is one, and otherwise in PYTHON.
 test-gpu:

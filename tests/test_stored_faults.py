@@ -8,7 +8,6 @@ import pytest
 from fedaim.federation.protocol import fingerprint, terms
 from fedaim.launch.deploy.consent import on_servers_terms
 from fedaim.launch.deploy.kits import about_this_party, open_kit
-from fedaim.settings.catalog import DEFAULTS
 from fedaim.settings.file import load_agreement
 from fedaim.storage.run_folder import RunFolder
 from tests.support import STORED
@@ -16,8 +15,7 @@ from tests.support import STORED
 
 def test_a_kept_default_that_does_not_fit_the_file_gives_one_message(cli, released):
     head, site, _ = (released / "plain.toml").read_text().replace('"ftl"', '"hfl"').split("[[clients]]")
-    today = DEFAULTS["captioning"]
-    others = [site.replace('name = "a"', f'name = "{name}"\ndecoder = "{today}"') for name in "bc"]
+    others = [site.replace('name = "a"', f'name = "{name}"\ndecoder = "subword"') for name in "bc"]
     first = site + "[privacy]\nsecure_aggregation = true\n"
     tables = (f"[[clients]]\nshare_decoder = true{one}" for one in (first, *others))
     (released / "new.toml").write_text(head + "".join(tables))

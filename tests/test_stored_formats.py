@@ -20,7 +20,8 @@ MODELS = sorted(
 
 def assert_same_scores_without_verdict(now, before):
     """The stored comparisons have two test images a site, which earlier releases took for enough."""
-    for assessment in before.get("assessments", {}).values():
+    for arm, assessment in before.get("assessments", {}).items():
+        now["assessments"][arm] = {key: now["assessments"][arm][key] for key in assessment}
         for part in assessment["questions"].values():
             part["ci95"] = None
     assert {key: now[key] for key in before} == before | {"gain_ci95": None, "verdict": "no verdict"}
@@ -103,7 +104,7 @@ def test_a_model_of_0_2_says_the_same(cli, released, released_0_2, monkeypatch, 
         then, now = (Assessment.model_validate(ASSESSMENT.read(path)) for path in paths)
         for part in then.questions.values():
             part.ci95 = None  # there are too few images for one
-        assert then == now
+        assert then == now.model_copy(update={"floors": {}})
 
 
 @pytest.mark.parametrize("model", ["tuned", "mamba"])

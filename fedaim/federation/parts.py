@@ -26,7 +26,8 @@ class Part:
 
 
 class Parts:
-    def __init__(self, agreement: Agreement, others: Iterable[Part] = ()) -> None:
+    def __init__(self, agreement: Agreement, others: Iterable[Part] = (), with_lone: bool = False) -> None:
+        """The last two describe what an earlier release sent, for its audit."""
         self._home: list[Part] = []
         every = (*_aimnet_parts(agreement), *others, *_own_parts(agreement))
         self._all = [
@@ -38,7 +39,7 @@ class Parts:
             )
             for part in every
         ]
-        if len(agreement.clients) > 1:
+        if len(agreement.clients) > 1 and not with_lone:
             self._home = [part for part in self._all if len(part.receivers) == 1]  # no one else would use them
 
     def __iter__(self) -> Iterator[Part]:

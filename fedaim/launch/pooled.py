@@ -23,6 +23,7 @@ from fedaim.settings.member import Member
 from fedaim.settings.schema import Agreement
 from fedaim.storage.checkpoints import Checkpoint, State, Stateful
 from fedaim.storage.run_folder import RunFolder
+from fedaim.storage.upgrades import RESPELT_DECODERS
 from fedaim.training.finishing import finish
 from fedaim.training.learner import Learner
 from fedaim.training.trainer import Trainer
@@ -64,8 +65,7 @@ def train_pooled(plan: Agreement, datasets: Mapping[str, Dataset], folder: RunFo
     teams = _teams(with_kept_backbone(plan, folder), datasets)
     stepped = [SteppedPart(plan, part, teams) for part in Parts(plan) if not algorithm_of(plan, part).follows_training]
     memories = {f"memory/{one.part.group}": one.memory for one in stepped}
-    # Release 0.2 had other subwords, and did not store this arm's.
-    is_stale = folder.retired and any(member.decoder == "subword" for member in plan.clients)
+    is_stale = folder.retired and any(member.decoder in RESPELT_DECODERS for member in plan.clients)
     if is_stale:
         log.warning("%s: was begun by an earlier release, and trains again from its start.", folder.root)
     checkpoint = Checkpoint(folder.checkpoint("pooled" + "-again" * bool(is_stale)), _pieces(teams) | memories)

@@ -234,7 +234,7 @@ class Labeller(LocalModel, UsesMap, Explaining):
 
 
 def _logistic(scores: Tensor, true: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
-    """The one slope that fits validation best, and for each label its offset. Half an image more keeps a rare one above 0."""
+    """The one slope that fits best, and each label's offset. Half an image more keeps a rare one above 0."""
     wanted, fits = ((true.sum(0) + 0.5) / (len(true) + 0.5 / shares)).clamp(1e-4, 1 - 1e-4), []
     for slope in torch.logspace(-1, 1.2, 23, device=scores.device):
         low, high = torch.full_like(wanted, -80), torch.full_like(wanted, 80)

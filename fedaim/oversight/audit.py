@@ -13,7 +13,7 @@ from fedaim.eval.results import ClientResult
 from fedaim.federation.parts import Parts
 from fedaim.launch.deploy.kits import MANIFEST, open_kit
 from fedaim.oversight.ledger import UNEXPLAINED, Item, Ledger, Values, exposed_to
-from fedaim.oversight.retired_parts import retired_parts
+from fedaim.oversight.retired_parts import parts_of_run
 from fedaim.oversight.runs import Run, open_run
 from fedaim.settings.member import Member
 from fedaim.settings.schema import Agreement
@@ -79,7 +79,7 @@ def audit(root: Path, site: str | None = None, signed: str | None = None) -> Aud
     else:
         outer = open_run(root)
         run = _federation_in(outer)
-        parts = Parts(run.agreement, retired_parts(run.agreement, run.folder.retired))
+        parts = parts_of_run(run.agreement, run.folder.retired)
         traffic = Traffic.read(run.folder.traffic)
         sites = {m.name: _site_of(run, parts, m, signed) for m in _chosen(run.agreement, run.sites, site)}
         for name, one in sites.items():

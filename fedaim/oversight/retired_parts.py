@@ -2,12 +2,16 @@
 
 from collections.abc import Collection, Iterator
 
-from fedaim.federation.parts import Part
+from fedaim.federation.parts import Part, Parts
 from fedaim.settings.schema import Agreement
 
 
-def retired_parts(agreement: Agreement, retired: Collection[str]) -> Iterator[Part]:
+def parts_of_run(agreement: Agreement, retired: Collection[str]) -> Parts:
     """`retired` is as `RunFolder.retired` gives it."""
+    return Parts(agreement, _retired_parts(agreement, retired), "privacy.send_lone_parts" in retired)
+
+
+def _retired_parts(agreement: Agreement, retired: Collection[str]) -> Iterator[Part]:
     members = [member for member in agreement.clients if member.on_aimnet]
     everyone = frozenset(member.name for member in members)
     for task in dict.fromkeys(member.task for member in members):

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from safetensors.numpy import save
@@ -120,7 +121,7 @@ class Coordinator:
             asked = names if len(names) < len(present) else None
             raise RoundFailed(self.roster.too_few(list(outcome.numbers), asked, quorum))
 
-        self._apply(number, outcome.groups)
+        self._apply(number, outcome)
         self.state.round = number
         self._record(outcome.numbers)
         self.checkpoint.save()
@@ -152,19 +153,21 @@ class Coordinator:
             return Reply(update, replies.read_numbers(message, TRAIN_NUMBERS))
 
         answers = self.link.ask(TRAIN, requests, read)
-        groups, losses = {}, {name: one.numbers["loss"] for name, one in answers.items() if "loss" in one.numbers}
+        groups = {}
         for group in self.state.weights:
             part = self.parts.in_group(group)
             if part and not part.is_masked and (team := [self.members[n] for n in answers if n in part.trainers]):
                 sites = [member.name for member in team]
                 updates, images = [answers[site].arrays for site in sites], sum(self.state.images[s] for s in sites)
                 portions = shares(team, self.state.images, strategy.weighting)
-                groups[group] = Gathered(updates, portions, images, sites, losses)
+                groups[group] = Gathered(updates, portions, images, sites)
         return Outcome(groups, {name: answer.numbers for name, answer in answers.items()})
 
-    def _apply(self, number: int, groups: dict[str, Gathered]) -> None:
+    def _apply(self, number: int, outcome: Outcome) -> None:
         weights, moments = self.state.weights, self.state.moments
-        for group, gathered in groups.items():
+        losses = {name: numbers["loss"] for name, numbers in outcome.numbers.items() if "loss" in numbers}
+        for group, updates in outcome.groups.items():
+            gathered = replace(updates, losses=losses)
             mean = self.strategies[group](number, weights[group], gathered, moments.setdefault(f"{group}:strategy", {}))
             weights[group] = self.algorithms[group].step(weights[group], mean, moments.setdefault(group, {}))
 

@@ -84,6 +84,8 @@ class RunFolder:
     def retired(self) -> list[str]:
         """The settings with which an earlier release began this run, and whose parts are gone."""
         found = take_retired((self.description() or {}).get("settings", {}))
+        if found:  # release 0.1 had no setting for this, and always did so
+            found.setdefault("privacy.send_lone_parts", True)
         return [key for key, value in found.items() if value not in (False, 0) and key != "model.whole_texts"]
 
     def result(self, client: str) -> Path:

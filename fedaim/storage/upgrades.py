@@ -29,6 +29,9 @@ _FIRST_DEFAULTS = {
 }
 _FIRST_DECODERS = {"captioning": "spatial", "vqa": "butd"}
 
+# Release 0.2 gave these other subwords, and did not store those of a pooled arm.
+RESPELT_DECODERS = ("subword",)
+
 
 def note_which_settings_were_defaults(run: dict[str, Any]) -> dict[str, Any]:
     settings = run.get("settings", {})

@@ -88,7 +88,7 @@ def _count(config: ConfigRecord, key: str) -> int:
 
 def _progress(config: ConfigRecord) -> Progress:
     past = None
-    if "was_member" in config:  # a server of release 0.2 says no more than this
+    if "was_member" in config:  # the run goes on from another
         told = {key: _count(config, f"past_{key}") for key in vars(Past()) if f"past_{key}" in config}
         updates = told.get("updates", int(bool(config["was_member"])))
         fresh = told.get("fresh_starts", 0), bool(told.get("is_afresh"))

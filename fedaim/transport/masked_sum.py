@@ -51,6 +51,8 @@ def masked_sum(
     except FedaimError:
         raise
     except Exception as error:  # a masked reply cannot be checked, so a malformed one spoils the whole sum
+        if grid.is_asking:  # then it came from the transport, or from a site in this process
+            raise
         raise RoundFailed(f"a site's masked reply was malformed ({type(error).__name__})") from None
     for sentence in grid.dropped:
         log.warning("%s.", sentence)
@@ -64,10 +66,12 @@ class _DropoutGrid:
     def __init__(self, grid: Grid, names: Mapping[int, str]) -> None:
         self._grid, self._names = grid, names
         self.dropped: list[str] = []
+        self.is_asking = False
 
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
-        messages = list(messages)
+        messages, self.is_asking = list(messages), True
         replies = {r.metadata.src_node_id: r for r in self._grid.send_and_receive(messages, timeout=timeout)}
+        self.is_asking = False
         for node in (message.metadata.dst_node_id for message in messages):
             if node not in replies:
                 self.dropped.append(f"{self._names[node]} did not answer")

@@ -10,7 +10,7 @@ from tests.support import write_images
 
 
 class RedValue:
-    batch_size, frames = 2, 1
+    batch_size, frames, in_int8 = 2, 1, False
 
     def __init__(self, key, stop_after=99):
         self.key, self.stop_after, self.seen = key, stop_after, 0

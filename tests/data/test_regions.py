@@ -38,7 +38,7 @@ def imported(tmp_path):
         (tmp_path / "regions.tsv").write_bytes(text.encode())
         store = FeatureStore(f"test-{tmp_path.name}")
         counts = bottom_up.import_regions([tmp_path / "regions.tsv"], ImageFolder(folder), store)
-        return counts, store.load([file_digest(path) for path in folder.iterdir()])[0]
+        return counts, store.load([file_digest(path) for path in folder.iterdir()]).frames[0, 0]
 
     return read
 

@@ -29,6 +29,7 @@ def add_scenes(site):
     test.write_text(more[1])
 
 
+@pytest.mark.slow
 def test_a_year(cli, deploy, processes, tmp_path):
     file = write_demo(tmp_path / "data", dict.fromkeys("abcd", "vqa"), scene_count=20)
     founders = file.with_name("founders.toml")
@@ -54,7 +55,7 @@ def test_a_year(cli, deploy, processes, tmp_path):
     processes.wait_for("server", "Waiting for a, b, d")
     assert "has been revoked" in cli(*command("c")).error
     shown = cli(*command("a")).error
-    assert "aimNet also goes to d" in shown and "- d joins" in shown and "- c leaves" in shown
+    assert "concept map also goes to d" in shown and "- d joins" in shown and "- c leaves" in shown
     assert not (tmp_path / "next/a").exists() and "--accept" in cli(*command("a", "--accept", "yes")).error
     code = re.search(r"--accept (\w+)", shown)[1]
     for name in "abd":  # d was invited before c left
@@ -90,7 +91,9 @@ def test_a_site_is_shown_that_it_would_share_more(cli, kits):
     assert consent.on_servers_terms(kit, about(kits)) is kit
     sharing = as_flags({f"clients.site-{site}.share_decoder": True for site in "ab"})
     assert "share_decoder was False and becomes True" in cli("amend", kits, *sharing).out
-    with pytest.raises(FedaimError, match=r"This site begins to share its decoder, with site-b\. It can reveal"):
+    with pytest.raises(
+        FedaimError, match=r"This site begins to share its decoder, with site-b, unmasked\. It can reveal"
+    ):
         consent.on_servers_terms(kit, about(kits))
     code = about(kits)["agreement"][:20]
     assert consent.on_servers_terms(kit, about(kits), code).member.share_decoder

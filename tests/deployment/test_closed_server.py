@@ -138,7 +138,7 @@ def test_preflight_without_a_server(cli, deployment):
 def test_a_marker_in_a_sites_data_never_reaches_the_server(deploy, processes, federation, tmp_path):
     marker, folder = "zqxjmarker", shutil.copytree(federation.parent, tmp_path / "data")
     plant_marker(folder, marker)
-    deployment = deploy(folder / federation.name, overrides={"rounds": 1})
+    deployment = deploy(folder / federation.name, overrides={"rounds": 1, "privacy.secure_aggregation": False})
     # The server as it is, but for a copy of all that comes out of TLS.
     tap = (
         "import ssl, sys; from fedaim.cli.main import main\n"

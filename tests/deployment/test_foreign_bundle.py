@@ -38,7 +38,7 @@ def test_a_bundle_that_a_stock_node_runs_is_refused_by_a_site(deploy, processes,
     processes.start("stock", *stock_node, env=environment)
     processes.start("site", sys.executable, "-m", "fedaim", *deployment.arguments("site-a"), env=environment)
 
-    assert processes.exit_code("site") == 1 and "settings differ" in processes.log("site")
+    assert processes.exit_code("site") == 1 and "would not hide" in processes.log("site")
     wait_until((tmp_path / "errors").exists, processes.all_logs)
     assert json.loads((tmp_path / "errors").read_text()) == [protocol.DISAGREES]
     assert len(list(tmp_path.glob("ran-on-*"))) == 1

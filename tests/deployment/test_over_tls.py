@@ -21,6 +21,7 @@ def assert_the_server_counted_what_the_sites_logged(cli, deployment):
         assert (hashes > 0) == bool(find_spec("private_set_intersection"))
 
 
+@pytest.mark.slow
 def test_a_deployed_run_equals_the_run_in_one_process(cli, deploy, processes, finished_run):
     deployment = deploy(overrides={"clients.site-c.share_verdict": True})
     deployment.start("server", "site-b", "site-c")

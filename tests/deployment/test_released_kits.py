@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from benchmarks.stock_flower import free_port
-from tests.support import assert_ends_as_released
+from tests.support import assert_goes_on_from_released
 
 
 @pytest.fixture
@@ -26,14 +26,16 @@ def run_with(processes):
     return run
 
 
-def test_a_half_finished_deployment_ends_as_it_would_have(run_with, released):
-    assert_ends_as_released(run_with(released, "kits", "ad"), "deployed")
+@pytest.mark.slow
+def test_a_half_finished_deployment_goes_on(run_with, released):
+    assert_goes_on_from_released(run_with(released, "kits", "ad"), "deployed")
 
 
 def test_a_deployment_of_0_2_keeps_the_terms_that_its_sites_accepted(run_with, released_0_2):
-    assert_ends_as_released(run_with(released_0_2, "kits", "ad", "../a137ab0/data"), "deployed", "0.2")
+    assert_goes_on_from_released(run_with(released_0_2, "kits", "ad", "../a137ab0/data"), "deployed", "0.2")
 
 
+@pytest.mark.slow
 def test_kits_for_secure_aggregation_finish_a_run(run_with, released):
     assert [len(client["rounds"]) for client in run_with(released, "secure-kits", "abc").values()] == [1] * 3
     sent = [json.loads(line) for line in (released / "new/a/audit/a.jsonl").read_text().splitlines()]

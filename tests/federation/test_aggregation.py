@@ -78,6 +78,7 @@ def test_aimnet_is_averaged_over_everyone_and_each_mapping_over_its_task(federat
         np.testing.assert_allclose(final - start.get_parameter(name).detach().numpy(), expected, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["fedprox", "fedavgm", "fedadam", "median", "trimmed-mean"])
 def test_each_strategy_trains_to_other_weights(federation, open_run, tmp_path, strategy):
     fedaim.run(federation, tmp_path, overrides={**OPEN, "strategy.name": strategy})

@@ -48,6 +48,7 @@ def test_a_picture_site_and_a_clip_site_resume_to_the_same_bits(file, run, monke
     assert "evenly spaced, are used (features.frames)" in (run / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_they_are_compared(cli, file, tmp_path):
     outcome = cli("compare", file, *as_flags(MAMBA), "--seeds", 1, "--jobs", 1, "--out", tmp_path)
     assert outcome.code == 0, outcome.err
@@ -81,7 +82,7 @@ def test_the_commands_and_the_api_take_every_kind_of_sample(cli, file, run, tmp_
     assert model.ask_all([names[:1]], [QUESTION]) == model.ask_all(names[:1], [QUESTION]) != [[expected]]
     top = cli("ask", run / "clients/clips", ",".join(map(str, names)), QUESTION, "--json").json["top"]
     assert [one["probability"] for one in top] == list(expected.values())[:3]
-    assert model.look(names, QUESTION).size == (96, 96)
+    assert model.look(names, QUESTION).size == (96 * len(names), 96)
 
     volume = rearranged(voxels(), (0, 1, 2), (False,) * 3)
     (

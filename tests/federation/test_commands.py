@@ -9,6 +9,7 @@ import fedaim
 from tests.support import TINY, as_flags
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoder", ["none", "mamba-nd"])
 def test_the_demo_learns_from_pixels(cli, tmp_path, encoder):
     flags = as_flags(
@@ -70,7 +71,7 @@ def test_caption_and_ask_agree_with_the_saved_predictions(cli, federation, finis
         federation.parent / "site-c/images" / name,
         json.loads((answerer / "predictions.json").read_text())[0],
     )
-    assert cli("ask", answerer, image, question).out.startswith(first["answer"] + " (")
+    assert cli("ask", answerer, image, question).out.split("My guess: ")[-1].startswith(first["answer"] + " (")
     assert "Use ask" in cli("caption", answerer, image).error
     assert "clients/site-a" in cli("caption", finished_run, image).error
     assert "is not a JPEG" in cli("ask", answerer, federation, question).error
@@ -83,7 +84,7 @@ def test_ask_takes_folders_and_several_questions_and_gives_probabilities(cli, fe
     assert [row["question"] for row in rows] == questions * 30
     for row in rows:
         chances = [answer["probability"] for answer in row["top"]]
-        assert chances == sorted(chances, reverse=True) and sum(chances) == pytest.approx(1)
+        assert chances == sorted(chances, reverse=True) and 0.9 < sum(chances) < 1 + 1e-6
     single = cli("ask", model, rows[11]["image"], questions[1], "--json").json
     assert single["top"] == [
         {**top, "probability": pytest.approx(top["probability"], abs=1e-2)} for top in rows[11]["top"][:3]

@@ -144,6 +144,7 @@ def test_both_arms_train_and_choose_alike(cli, trio, tmp_path):
         assert len({path.read_bytes() for path in arms}) == 1 and site["gain_ci95"] == [0, 0]
 
 
+@pytest.mark.slow
 def test_a_ruined_federation_is_reported_as_a_loss(cli, trio, tmp_path):
     learning = {"rounds": 2, "training.steps": 25, "training.batch_size": 8, "training.learning_rate": 0.01}
     found = compared(cli, trio, tmp_path, **learning, **{"clients.*.share_decoder": True, "strategy.learning_rate": 30})

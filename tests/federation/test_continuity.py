@@ -83,6 +83,7 @@ def damaged_copies(copies, how, folder):
 DAMAGE = pytest.mark.parametrize("how", ["delete", "truncate", "zero", "roll back"])
 
 
+@pytest.mark.slow
 @DAMAGE
 def test_whatever_file_is_damaged_a_run_ends_in_the_same_bits_or_stops(file, plain, how, tmp_path):
     whole, copies = plain
@@ -97,6 +98,7 @@ def test_whatever_file_is_damaged_a_run_ends_in_the_same_bits_or_stops(file, pla
             assert all(np.array_equal(a, server_weights(whole)[name]) for name, a in server_weights(copy).items())
 
 
+@pytest.mark.slow
 @DAMAGE
 def test_whatever_file_is_damaged_epsilon_is_never_understated(file, noised, how, tmp_path, monkeypatch):
     drawn, run_round = [], Trainer.run_round

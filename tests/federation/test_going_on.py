@@ -51,10 +51,10 @@ def test_it_starts_where_the_old_run_ended_and_then_needs_it_no_more(cli, first,
     shutil.rmtree(new / "state")
     for path in (new / "server").glob("checkpoint*"):
         path.unlink()
-    fedaim.run(file, new, overrides=LEARNS)
+    fedaim.run(file, new, overrides=STILL)
     assert scores_and_models(new) == finished
     shutil.rmtree(new / "origin")
-    assert "Give --from again" in cli("run", file, *as_flags(LEARNS), "--out", new).error
+    assert "Give --from again" in cli("run", file, *as_flags(STILL), "--out", new).error
 
 
 def test_words_keep_their_rows_and_images_their_splits_when_the_data_changes(first, file, tmp_path):
@@ -68,10 +68,10 @@ def test_words_keep_their_rows_and_images_their_splits_when_the_data_changes(fir
 
     old, new = (json.loads((run / "clients/a/model.json").read_text()) for run in (first[1], tmp_path / "new"))
     assert new["answers"][0] == "stripy" and "zebra" in new["words"] and "zebra" not in old["words"]
-    then, now = load_file(first[1] / "state/a.safetensors"), load_file(tmp_path / "new/clients/a/model.safetensors")
+    then, now = (load_file(run / "clients/a/model.safetensors") for run in (first[1], tmp_path / "new"))
     for name, key, offset in (("classifier.weight", "answers", 0), ("embedding", "words", 4)):
         for word in set(old[key]) & set(new[key]):
-            expected = then[f"model/{name}"][offset + old[key].index(word)]
+            expected = then[name][offset + old[key].index(word)]
             assert now[name][offset + new[key].index(word)] == pytest.approx(expected, abs=1e-6)
     assert clients_of(tmp_path / "new")["a"]["images"] == {"train": 15, "val": 2, "test": 2}
     assert "does not make the weights forget" in (tmp_path / "new/report.html").read_text()
@@ -98,10 +98,8 @@ def test_a_part_that_was_at_home_is_not_lost_when_a_second_site_comes_to_share_i
     assert not any(name.startswith("vqa/") for name in load_file(tmp_path / "old/server/aimnet.safetensors"))
     still = {**BRIEF, "topology": "ftl", "training.learning_rate": 1e-9}
     fedaim.run(file, tmp_path / "new", overrides=still, start_from=tmp_path / "old")
-    then, now = (load_file(tmp_path / run / "state/a.safetensors") for run in ("old", "new"))
-    assert now["model/shared.aimnet.mapping.0.weight"] == pytest.approx(
-        then["model/shared.aimnet.mapping.0.weight"], abs=1e-6
-    )
+    then, now = (load_file(tmp_path / run / "clients/a/model.safetensors") for run in ("old", "new"))
+    assert now["shared.aimnet.mapping.0.weight"] == pytest.approx(then["shared.aimnet.mapping.0.weight"], abs=1e-6)
 
 
 def test_a_newcomer_starts_from_the_shared_weights_alone(first, tmp_path):
@@ -132,6 +130,8 @@ def test_it_goes_on_from_a_released_run(released, name, run):
     before, still = contents_of(released / run), {"rounds": 1, "training.learning_rate": 1e-9}
     fedaim.run(released / f"{name}.toml", released / "next", overrides=still, start_from=released / run)
     assert contents_of(released / run) == before
-    then, now = (load_file(released / folder / "state/d.safetensors") for folder in (run, "next"))
-    assert now["model/classifier.weight"] == pytest.approx(then["model/classifier.weight"], abs=1e-6)
+    then, now = (
+        load_file(released / path) for path in (f"{run}/state/d.safetensors", "next/clients/d/model.safetensors")
+    )
+    assert now["classifier.weight"] == pytest.approx(then["model/classifier.weight"], abs=1e-6)
     assert then["model/classifier.weight"].any()

@@ -19,6 +19,7 @@ from tests.support import TINY, as_flags, scores_and_models, server_weights
 STATEFUL = {**TINY, "rounds": 2, "strategy.name": "fedavgm", "strategy.precision": "int8", "clients.*.limit": 8}
 
 
+@pytest.mark.slow
 def test_stopped_after_any_write_a_run_ends_exactly_as_if_it_never_was(monkeypatch, tmp_path):
     """Files change only by rename, so the states between renames are all that a kill can leave behind."""
     monkeypatch.setenv("PATH", "")  # no Java: its start-up would take most of the time

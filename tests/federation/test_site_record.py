@@ -95,7 +95,9 @@ def test_the_audit_names_its_run_and_the_earlier_ones(cli, runs, tmp_path):
     assert found["ancestors"] == names and f"goes on from {names[0]} and {names[1]}" in page
     assert "is not counted in this page's totals" in page and "Run “r3”, begun on 2" in page
     sent = {"run": names[0], "noise": 5, "updates": 1, "messages": first["messages"], "bytes": first["bytes"]}
-    assert found["sites"]["a"]["earlier_runs"] == [sent] and f"{first['bytes']:,}" in page
+    assert (
+        found["sites"]["a"]["earlier_runs"] == [sent | {"in_sum": 0, "in_message": 0}] and f"{first['bytes']:,}" in page
+    )
 
 
 def test_the_audit_says_that_no_epsilon_holds_after_a_run_without_noise(cli, folder):

@@ -104,6 +104,7 @@ def test_it_resumes(file, run, monkeypatch, tmp_path):
     assert scores_and_models(tmp_path) == scores_and_models(run)
 
 
+@pytest.mark.slow
 def test_it_is_compared_with_arms_of_its_own_and_jobs_change_no_score(cli, file, tmp_path):
     for jobs in "12":
         outcome = cli("compare", file, *as_flags(SETTINGS), "--seeds", 1, "--jobs", jobs, "--out", tmp_path / jobs)
@@ -121,6 +122,7 @@ def test_it_federates_beside_sites_on_aimnet(tmp_path):
     assert groups == {"all", "concepts", "vqa", "vqa-toy-common layer"}
 
 
+@pytest.mark.slow
 def test_it_is_deployed(file, run, tmp_path):
     served = deploy_pair(file, tmp_path, SETTINGS, "tests.federation.test_toy_family")
     there, here = server_weights(served), server_weights(run)

@@ -63,6 +63,7 @@ def test_one_model_learns_both_and_resumes(cli, file, tmp_path, monkeypatch, dec
     assert scores_and_models(tmp_path / "again") == scores_and_models(tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_the_second_decoder_learns_at_home_and_can_be_added_later(cli, file, replies, tmp_path):
     settings = {**OPEN, "topology": "hfl", "clients.*.share_decoder": True}
     fedaim.run(file, tmp_path / "first", overrides=settings)

@@ -175,6 +175,7 @@ def test_backward_keeps_no_state_for_every_step():
     assert sum(saved) - sum(t.numel() for t in tensors.values()) <= tensors["u"].numel() / 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gated", [True, False])
 def test_opcheck(device, gated):
     t = {name: tensor.requires_grad_() for name, tensor in inputs(1, 2, 4, 2, groups=1, device=device).items()}

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from fedaim.aimnet.concepts import MultipleInstanceDetector, public_meanings, public_vectors
+from fedaim.aimnet.concepts import MultipleInstanceDetector, public_vectors
 from fedaim.aimnet.dropout import Dropout
 from fedaim.aimnet.model import AimNet, Aligning, Integrating
 from fedaim.settings.model import ModelSettings
@@ -44,14 +44,6 @@ def test_public_vectors_depend_on_the_word_alone():
     here = public_vectors(["dog", "cat"], None, 8)
     torch.manual_seed(2)
     assert torch.equal(public_vectors(["bus", "dog"], None, 8)[1], here[0]) and not torch.equal(here[0], here[1])
-
-
-def test_rounding_does_not_change_the_meanings_that_sites_compute():
-    torch.manual_seed(0)
-    words, vectors = [f"w{i}" for i in range(200)], torch.randn(200, 48) * 0.9 ** torch.arange(48)
-    exact, rounded = (public_meanings(words, v, 16) for v in (vectors, vectors.half().float().flip(1)))
-    torch.testing.assert_close(exact, rounded, atol=0.02, rtol=0)
-    assert public_meanings(words[:5], vectors[:5], 16).shape == (5, 16)
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5, 0.9])
