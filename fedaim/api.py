@@ -49,6 +49,7 @@ def compare(
     seeds: int = 3,
     quick: bool = False,
     ablation: bool = False,
+    contributions: bool = False,
     jobs: int = 1,
 ) -> dict[str, dict[str, Any]]:
     """Find out whether joining pays, as `fedaim compare` does. Returns what compare.json holds for each client.
@@ -61,7 +62,7 @@ def compare(
             raise FedaimError(f"{name}: must be a whole number from 1, not {count!r}.")
     from fedaim.launch.compare import compare as run_comparison
 
-    run_comparison(federation, Path(out), seeds, quick, ablation, jobs)
+    run_comparison(federation, Path(out), seeds, quick, ablation, jobs, contributions)
     return json.loads(Path(out, "compare.json").read_bytes())["clients"]
 
 

@@ -27,6 +27,8 @@ from fedaim.launch.deploy.site import train_alone
 from fedaim.launch.deploy.site_file import load_site
 from fedaim.launch.embedded import identity, log_notes
 from fedaim.launch.going_on import find_origin
+from fedaim.launch.kept_backbone import with_kept_backbone
+from fedaim.launch.resuming import keep_samples
 from fedaim.launch.withdrawal import clear_withdrawn
 from fedaim.machine.terminal import log
 from fedaim.models.families import open_features
@@ -119,7 +121,9 @@ def _open_site(app: Path, config: Config) -> Iterator[Site]:
 
     own = member.model_dump(include={"decoder", "language_model"})
     with origin.claim(folder, identity("site", agreement, {member.name: dataset}) | own):
-        site = Site(agreement, member, dataset, open_features(agreement, [member])[member.name], folder)
+        keep_samples(folder, {member.name: dataset})
+        features = open_features(with_kept_backbone(agreement, folder, origin), [member])
+        site = Site(agreement, member, dataset, features[member.name], folder)
         if member.share_verdict:
             site.verdict = lambda result: against_alone(result).to_share()
         yield site

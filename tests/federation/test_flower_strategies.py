@@ -72,9 +72,10 @@ def test_fedyogi_takes_the_step_of_its_paper():
 @pytest.mark.parametrize(
     ("name", "arguments"),
     [
-        *((name, {}) for name in ("FedAvg", "FedAdam", "FedAdagrad", "FedYogi", "FedMedian", "Krum", "Bulyan")),
+        *((name, {}) for name in ("FedAvg", "FedAdam", "FedAdagrad", "FedYogi", "FedMedian", "Krum")),
         ("FedAvgM", {"server_momentum": 0.9}),
-        ("QFedAvg", {"client_learning_rate": 0.1}),
+        pytest.param("Bulyan", {}, marks=pytest.mark.slow),  # these collect garbage for each reply
+        pytest.param("QFedAvg", {"client_learning_rate": 0.1}, marks=pytest.mark.slow),
     ],
 )
 def test_a_strategy_that_is_restored_before_each_round_goes_on_alike(name, arguments, caplog, tmp_path):

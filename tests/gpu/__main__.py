@@ -19,13 +19,7 @@ def plan(scratch, rehearse):
     module = [sys.executable, "-m"]
     scan = ["--peers", "plain loop", *["mambapy"] * bool(find_spec("mambapy")), "mamba-ssm"]
     scan += ["--shape", "1", "8", "16"] * rehearse
-    kernels = [
-        "--confcutdir=tests/kernels",
-        "-m",
-        "",
-        "tests/kernels/test_scan.py",
-        "tests/kernels/test_convolution.py",
-    ]
+    kernels = ["--confcutdir=tests/kernels", "tests/kernels/test_scan.py", "tests/kernels/test_convolution.py"]
     kernels += ["-k", "triton or same_bits"]
     steps = [
         Step("kernels", [*pytest, *workers, *kernels], 150),
