@@ -22,8 +22,8 @@ from fedaim.storage.checkpoints import Arrays
 UNIT = 2.0**-12  # so that a sum and its noise fit the range of a masked number
 LARGEST = 0.25  # of any number, before the noise. Cutting to a range moves no two sums further apart
 COUNT_SHARES = {USES: 0.6**0.5, CENTRE: 0.39**0.5, EFFORT: 0.01**0.5}  # their squares add up to 1
-CLIP = 0.5  # of a group's gradient
-STANDS_OUT = 4.0  # deviations of the noise
+CLIP = 0.2  # of a group's gradient
+STANDS_OUT = 3.0  # deviations of the noise. A word let in by chance costs less than one left out
 STEP = 12.0
 GRAM_SAMPLES = 200  # for a group with more, forming its gradient is quicker than its Gram matrices
 

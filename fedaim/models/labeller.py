@@ -30,8 +30,8 @@ from fedaim.settings.base import Task
 from fedaim.settings.schema import Plan
 
 NO_LABEL = "(none)"
-RIDGE = 3.0
-MAP_SHARES = (0.0, 0.3, 0.5, 0.7)
+RIDGE = 6.0
+MAP_SHARES = (0.0, 0.5)
 WARINESS = (1.0, 0.8, 1.25)  # multiples of the threshold that should give the best F1
 MOST_LABELS = 2_000
 

@@ -21,6 +21,9 @@ def idle_settings(agreement: Agreement) -> Iterator[str]:
     if (strategy.is_flowers or strategy.name in ("fedprox", "fedavgm", "fedadam")) and _averages_nothing(agreement):
         yield f"{strategy.name} has no effect, as no weights are averaged. Set model.average_stages or share_decoder."
     sharing = [member for member in agreement.clients if member.share_decoder]
+    if sharing and agreement.privacy.epsilon:
+        yield "share_decoder has no effect under privacy.epsilon: only the concept map can be learnt under it."
+        return
     teams = Counter((member.task, member.decoder) for member in sharing)
     for member in (member for member in sharing if teams[member.task, member.decoder] == 1):
         yield f"share_decoder gains {member.name} nothing: no other site shares a {member.decoder} decoder."

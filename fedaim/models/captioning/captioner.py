@@ -37,7 +37,8 @@ ATTENTION_WIDTH = 48
 LIFT = 1.0
 DECODER_RATE = 2  # of training.learning_rate
 # The share of the decoder's own caption beside a phrasebook, and the concept map's weight. On a tie the first wins.
-CHOICES = [(share, weight) for share in (1.0, 0.12, 0.0) for weight in (0.0, 0.7)]
+# They are few, as a small validation split picks among many by chance.
+CHOICES = [(share, weight) for share in (1.0, 0.03) for weight in (0.0, 0.35)]
 RANKED_AT_ONCE = 16  # images; each takes its caption's length times the vocabulary in memory
 
 
