@@ -36,14 +36,16 @@ class ConceptMap(nn.Module):
         return columns_of(self.uses)
 
     def inputs(self, images: Tensor, questions: Tensor | None = None) -> Tensor:
-        """images and questions (N, F) > (N, inputs), of length 1. A caption has no question.
+        """images and questions (N, F) > (N, inputs), of length 1. Without a question, only the image is there.
 
-        The product of two inputs is about (k + c)(s + c), where s is the cosine of the images, k is a Gaussian kernel
+        With one, the product of two inputs is about (k + c)(s + c), where s is the images' cosine, k a Gaussian kernel
         of the questions, and c a constant. So each kind of question gets a linear map of the image to itself.
         """
         images = F.normalize(F.normalize(images, dim=1) - self.centre, dim=1)
+        if questions is None:
+            return F.pad(images, (len(self.weight) - images.shape[1], 0))
         frequencies, mixer = (matrix.to(images.device) for matrix in _public_matrices(images.shape[1], self.width))
-        angles = (images if questions is None else questions) @ frequencies
+        angles = questions @ frequencies
         waves = torch.stack([angles.cos(), angles.sin()], dim=2).flatten(1)
         plain, products = (F.normalize(part, dim=1) for part in waves.tensor_split([WAVES * self.width], dim=1))
         parts = PLAIN_SHARE**0.5 * plain, products * (images @ mixer), PLAIN_SHARE**0.5 * images

@@ -26,7 +26,7 @@ CENTRE, USES, WEIGHT, EFFORT = (CONCEPT_MAP + name for name in ("centre", "uses"
 class Examples:
     """All the samples of some patients."""
 
-    images: Tensor  # (N, F), the whole-image vectors
+    images: Tensor  # (N, F), as `ListedWords.images` gives them
     questions: Tensor  # (N, F)
     is_asked: Tensor  # (N,), false for a caption
     words: Tensor  # (N, entries), sparse: how each sample's texts divide among the entries

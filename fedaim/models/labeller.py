@@ -18,21 +18,21 @@ from fedaim.aimnet.concept_map import ConceptMap
 from fedaim.aimnet.map_learning import MapTeacher
 from fedaim.aimnet.shared import InputShape
 from fedaim.data.samples import LIST_MARK, Sample
-from fedaim.eval.labels import Chosen, as_table, auroc_terms, counted_labels, label_scores, mean_of
+from fedaim.eval.labels import Chosen, as_table, auroc_terms, counted_labels
 from fedaim.features.batches import Batches, Groups
 from fedaim.features.extraction import FeatureFacts
 from fedaim.features.seen import Seen
 from fedaim.models.abilities import Explaining, Explanation, UsesMap, Validation
 from fedaim.models.attention_picture import Layout, spotlight
-from fedaim.models.listed_words import ListedWords
+from fedaim.models.listed_words import ListedWords, as_one_vector
 from fedaim.models.seam import PREDICTION_BATCH, LocalModel
 from fedaim.settings.base import Task
 from fedaim.settings.schema import Plan
 
 NO_LABEL = "(none)"
 RIDGE = 6.0
-MAP_SHARES = (0.0, 0.5)
-WARINESS = (1.0, 0.8, 1.25)  # multiples of the threshold that should give the best F1
+MAP_SHARES = (0.0, 0.6)
+SLOPE_PRIOR = 10.0  # how strongly a label's slope is drawn to that of all labels
 MOST_LABELS = 2_000
 
 
@@ -59,6 +59,7 @@ class LabellerSpec(BaseModel):
 
 class Labeller(LocalModel, UsesMap, Explaining):
     takes_steps = False
+    least_chance = 1e-6  # of a label that is stated
     mean: Tensor
     scale: Tensor
     mixing: Tensor  # (names, 3): a label's log-odds are these times its own score, the map's and 1
@@ -108,7 +109,8 @@ class Labeller(LocalModel, UsesMap, Explaining):
         if self.concept_map is None or not len(columns := self.concept_map.columns):
             return torch.stack([own, torch.zeros_like(own)], dim=2)
         words = F.normalize(self._listed_words.to(own.device)[:, columns], p=1, dim=1)
-        return torch.stack([own, self.listed.predict(self.concept_map, vectors.chunk(2, dim=1)[0]) @ words.T], dim=2)
+        images = as_one_vector(*vectors.chunk(2, dim=1))
+        return torch.stack([own, self.listed.predict(self.concept_map, images) @ words.T], dim=2)
 
     @cached_property
     def _listed_words(self) -> Tensor:
@@ -151,7 +153,7 @@ class Labeller(LocalModel, UsesMap, Explaining):
 
     @torch.no_grad()
     def calibrate(self, train: Batches, judge: Validation) -> float | None:
-        """Rare labels have too few validation images for choices of their own, so each choice is made for all."""
+        """Rare labels have too few validation images for choices of their own, so one mix is chosen for all."""
         shares, (vectors, true) = self.fit(train), self._table(judge.validation, judged=True)
         scores = self._scores(vectors)
         spread, centre = torch.std_mean(scores, dim=0, correction=0)
@@ -168,22 +170,16 @@ class Labeller(LocalModel, UsesMap, Explaining):
 
         share = max(MAP_SHARES, key=auroc_with)
         mixed = (standard * weights_for(share)).sum(2)
-        slope, offsets = _logistic(mixed, true.float(), shares)
-        self.mixing[:, :2] = slope * weights_for(share) / spread.clamp(min=1e-6)
+        slopes, offsets = _logistic(mixed, true.float(), shares)
+        self.mixing[:, :2] = slopes[:, None] * weights_for(share) / spread.clamp(min=1e-6)
         self.mixing[:, 2] = offsets - (self.mixing[:, :2] * centre).sum(1)
-        odds = slope * mixed + offsets
+        odds = slopes * mixed + offsets
 
         # The best F1 comes of stating a label wherever its probability is above half that F1 (Lipton et al. 2014).
         ranked = odds.sigmoid().sort(0, descending=True).values
         stated = torch.arange(1, len(ranked) + 1, device=ranked.device)[:, None]
         half = (ranked.cumsum(0) / (stated + ranked.sum(0))).amax(0)
-
-        def f1_with(thresholds: Tensor) -> float:
-            return (
-                mean_of(label_scores(self.spec.names, table, (odds > thresholds).cpu().numpy()), "F1") if judged else 0
-            )
-
-        self.thresholds[:] = max(((wariness * half).logit(1e-6) for wariness in WARINESS), key=f1_with)
+        self.thresholds[:] = half.clamp(min=self.least_chance).logit(1e-6)
         return share if self.concept_map else None
 
     def loss(self, seen: Seen, groups: Groups) -> Tensor:
@@ -234,13 +230,18 @@ class Labeller(LocalModel, UsesMap, Explaining):
 
 
 def _logistic(scores: Tensor, true: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
-    """The one slope that fits best, and each label's offset. Half an image more keeps a rare one above 0."""
-    wanted, fits = ((true.sum(0) + 0.5) / (len(true) + 0.5 / shares)).clamp(1e-4, 1 - 1e-4), []
-    for slope in torch.logspace(-1, 1.2, 23, device=scores.device):
+    """Each label's slope and offset. Half an image more keeps a rare one's chance above 0."""
+    wanted = ((true.sum(0) + 0.5) / (len(true) + 0.5 / shares)).clamp(1e-4, 1 - 1e-4)
+    slopes, offsets, losses = torch.logspace(-1, 1.2, 34, device=scores.device), [], []
+    for slope in slopes:
         low, high = torch.full_like(wanted, -80), torch.full_like(wanted, 80)
         for _ in range(24):
-            offsets = (low + high) / 2
-            is_high = (slope * scores + offsets).sigmoid().mean(0) > wanted
-            low, high = low.where(is_high, offsets), offsets.where(is_high, high)
-        fits.append((float(F.binary_cross_entropy_with_logits(slope * scores + offsets, true)), slope, offsets))
-    return min(fits, key=lambda fit: fit[0])[1:]
+            middle = (low + high) / 2
+            is_high = (slope * scores + middle).sigmoid().mean(0) > wanted
+            low, high = low.where(is_high, middle), middle.where(is_high, high)
+        offsets.append(middle)
+        losses.append(F.binary_cross_entropy_with_logits(slope * scores + middle, true, reduction="none").sum(0))
+    by_slope = torch.stack(losses)  # (slopes, names)
+    common = slopes[by_slope.sum(1).argmin()]
+    best = (by_slope + SLOPE_PRIOR / 2 * (slopes[:, None] - common) ** 2).argmin(0)
+    return slopes[best], torch.stack(offsets).gather(0, best[None])[0]

@@ -57,8 +57,9 @@ class ListedWords:
         return F.normalize(torch.stack([vectors[sorted(set(index.find_all(text)))].sum(0) for text in texts]), dim=1)
 
     def images(self, seen: Seen) -> Tensor:
-        """(B, F): the whole-image vectors, or their mean over a sample's frames."""
-        return seen.rows(slice(1)).mean_frame()[:, 0, : self._feature_width].float()
+        """(B, F): the whole image and its mean cell, in equal parts, over all of a sample's frames."""
+        rows = seen.mean_frame()[..., : self._feature_width].float()
+        return as_one_vector(rows[:, 0], rows[:, 1:].mean(1))
 
     def predict(self, concept_map: ConceptMap, images: Tensor, questions: Sequence[str] = ()) -> Tensor:
         with torch.autocast(images.device.type, enabled=False):
@@ -76,6 +77,10 @@ class ListedWords:
             shown, is_kept = images[[image for image, _ in places]], len(found) < KEPT_PORTIONS
             found.append(Examples(shown, questions.half(), is_asked, words, patients, is_kept))
         return found
+
+
+def as_one_vector(whole: Tensor, mean_cell: Tensor) -> Tensor:
+    return F.normalize(whole, dim=1) + F.normalize(mean_cell, dim=1)
 
 
 def _taught(sample: Sample) -> Sequence[str]:

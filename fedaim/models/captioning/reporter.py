@@ -29,6 +29,7 @@ class ReporterSpec(LabellerSpec):
 
 class Reporter(Labeller):
     spec: ReporterSpec
+    least_chance = 0.15  # lower, and the rare findings are invented in many normal reports
 
     def labels_of(self, sample: Sample) -> Collection[str]:
         return sample.report.stated if sample.report else ()
