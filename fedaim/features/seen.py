@@ -45,9 +45,6 @@ class Seen:
     def is_still(self) -> bool:
         return self.frames.shape[1] == 1
 
-    def rows(self, which: slice) -> "Seen":
-        return replace(self, frames=self.frames[:, :, which])
-
     def mean_frame(self) -> Tensor:
         """(B, rows, F)"""
         return self.frames[:, 0] if self.is_still else self.frames.float().sum(1) / self.lengths[:, None, None]
