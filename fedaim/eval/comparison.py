@@ -10,8 +10,10 @@ from fedaim.eval.assessment import assessment_of
 from fedaim.eval.intervals import Interval, bootstrap, by_group, too_few
 from fedaim.eval.pages import listed
 from fedaim.eval.results import Assessment, ClientResult
+from fedaim.settings.catalog import FINDING_METRICS
 
 RESAMPLES = 10_000
+FINDINGS = FINDING_METRICS[0]
 KEPT_ALONE = "it kept the model that it trained alone, so its federated model was never tested"
 
 
@@ -69,6 +71,7 @@ class Comparison:
     no_verdict_because: str | None = None  # wherever there is no interval
     kept_alone: bool = False  # then the "federated" scores are, with some seed, those of the model trained alone
     contributions: dict[str, Contribution] = field(default_factory=dict)  # by partner, if they were asked for
+    findings: dict[str, float] = field(default_factory=dict)  # the mean F1 of reports, by arm
 
     @classmethod
     def of(cls, arms: Mapping[str, Sequence[ClientResult]]) -> "Comparison":
@@ -83,6 +86,11 @@ class Comparison:
             assessments={arm: assessment_of(results[0]) for arm, results in arms.items()},
             no_verdict_because=reason,
             kept_alone=any(result.kept_alone for result in federated),
+            findings={
+                arm: fmean(result.test[FINDINGS] for result in results)
+                for arm, results in arms.items()
+                if all(FINDINGS in result.test for results in arms.values() for result in results)
+            },
         )
 
     @classmethod
@@ -133,7 +141,7 @@ class Comparison:
         spread = (
             f"95% interval of the change: {low:+.1f} to {high:+.1f}" if low < high else "the same change throughout"
         )
-        return f"{self.name} {change}: {scores} ({spread})."
+        return f"{self.name} {change}: {scores} ({spread}).{_of_findings([self])}"
 
     def summary(self) -> dict[str, object]:
         return {
@@ -144,6 +152,7 @@ class Comparison:
             "no_verdict_because": self.no_verdict_because,
             "kept_alone": self.kept_alone,
             "by_seed": self.by_seed,
+            "findings_F1": self.findings,
             "floor": self.floor,
             "assessments": {arm: assessment.model_dump() for arm, assessment in self.assessments.items()},
             "on_test_sets": self.on_test_sets,
@@ -182,7 +191,16 @@ def headline(comparisons: Sequence[Comparison]) -> str:
         means, average = mean_over_sites(group), "average " * (len(group) > 1)
         changes.append(f"{average}{metric} was {means['alone']:.1f} alone and {means['federated']:.1f} federated")
     left_out = ", leaving out each site that kept its own model" * any(c.kept_alone for c in comparisons)
-    return f"Joining {listed(clauses)}" + (f": {'; '.join(changes)}{left_out}." if changes else ".")
+    findings = _of_findings(comparisons)
+    return f"Joining {listed(clauses)}" + (f": {'; '.join(changes)}{left_out}." if changes else ".") + findings
+
+
+def _of_findings(comparisons: Sequence[Comparison]) -> str:
+    """A verdict on reports is about their wording, so this stands beside it."""
+    if not (known := [comparison.findings for comparison in comparisons if comparison.findings]):
+        return ""
+    alone, federated = (fmean(scores[arm] for scores in known) for arm in ("alone", "federated"))
+    return f" That judges the wording. The F1 of the findings was {alone:.1f} alone and {federated:.1f} federated."
 
 
 def _with(verdict: str, comparisons: Sequence[Comparison]) -> str | None:

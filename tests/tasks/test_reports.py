@@ -8,9 +8,11 @@ import fedaim
 from fedaim.data import negation
 from fedaim.data.findings import chest_list, findings_in, parse_list, sentences_of
 from fedaim.data.samples import Sample
+from fedaim.eval.comparison import Comparison, headline
 from fedaim.eval.constant_text import best_constant
 from fedaim.eval.labels import as_table, label_scores, mean_of
 from fedaim.eval.predictions import score
+from fedaim.eval.results import ClientResult
 from fedaim.eval.task import Scoring
 from tests.data.sites import all_samples, load_site, png, write_files
 from tests.federation.clinics import text_of
@@ -123,3 +125,11 @@ def test_each_view_is_drawn_and_its_own_finding_lights_it(run, hospitals):
     views = [f"{hospitals[0]['images']}/{name}" for name in row["image_id"].split(" | ")]
     picture = np.asarray(fedaim.load_model(run / "clients/a").look(views))
     assert picture.shape == (24, 48, 3) and picture[:, :12].mean() > 2 * picture[:, 24:].mean()
+
+
+def test_a_verdict_on_reports_gives_their_findings_too(run):
+    federated = ClientResult.load(run / "state/a.json")
+    alone = federated.model_copy(update={"test": federated.test | {"findings F1": 12.5}})
+    comparison = Comparison.of({"alone": [alone], "federated": [federated]})
+    said = f"findings was 12.5 alone and {federated.test['findings F1']:.1f} federated"
+    assert said in comparison.sentence and said in headline([comparison])

@@ -6,6 +6,7 @@
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -34,7 +35,6 @@ from fedaim.models.vocabulary import END, PAD, START, UNKNOWN
 from fedaim.settings.model import ModelSettings
 
 ATTENTION_WIDTH = 48
-LIFT = 1.0
 DECODER_RATE = 2  # of training.learning_rate
 # The share of the decoder's own caption beside a phrasebook, and the concept map's weight. On a tie the first wins.
 # They are few, as a small validation split picks among many by chance.
@@ -140,9 +140,30 @@ class Captioner(AimNetModel):
         """(B, positions, width) > (B, positions, V)"""
         logits = F.linear(hidden, self.output_vectors(encoded), joined(self.word_bias, self.home_word_bias))
         if encoded.evidence is not None:
-            evidence = encoded.evidence[:, None, self.row_concepts[: len(self.vocabulary)]]
-            logits = logits.baddbmm_((0.5 + self.evidence_gate(hidden)).to(logits.dtype), evidence.to(logits.dtype))
+            evidence = encoded.evidence[:, None]
+            if encoded.said is not None:  # or the clearest concept fills every gap: "a bus riding a bus on a bus"
+                evidence = evidence.masked_fill(encoded.said & (evidence > 0), 0)
+            gate, by_word = 0.5 + self.evidence_gate(hidden), evidence.index_select(2, self._word_concepts)
+            logits = logits.addcmul_(gate.to(logits.dtype), by_word.to(logits.dtype))
         return logits.float().log_softmax(-1)
+
+    @property
+    def _word_concepts(self) -> Tensor:
+        return self.row_concepts[: len(self.vocabulary)]
+
+    def _said(self, ids: Tensor) -> Tensor | None:
+        """ids (B, texts, 1 + T) > `Encoded.said` before each word, for a captioner that keeps track."""
+        if not self.spec.as_written:
+            return None
+        named, places = self.row_concepts[ids[..., :-1]], torch.arange(ids.shape[-1] - 1, device=ids.device)
+        first = ids.new_full((*ids.shape[:2], len(self.spec.concepts) + 1), len(places))
+        first.scatter_reduce_(-1, named, places.expand_as(named), "amin")
+        return (first[:, :, None] <= places[:, None]).flatten(1, 2)
+
+    def log_probs_of(self, ids: Tensor, encoded: Encoded) -> Tensor:
+        """ids (B, texts, 1 + T), from START on > each word's own, (B, texts, T), and 0 for padding"""
+        targets, every = ids[..., 1:], self.log_probs(self.follow(ids, encoded), replace(encoded, said=self._said(ids)))
+        return every.gather(-1, targets.flatten(1)[..., None]).view_as(targets).masked_fill(targets == PAD, 0)
 
     def follow(self, ids: Tensor, encoded: Encoded) -> Tensor:
         """ids (B, texts, 1 + T), from START on > the decoder's output before each word, (B, texts x T, width)"""
@@ -160,6 +181,8 @@ class Captioner(AimNetModel):
         real = (targets == PAD).argsort(dim=1, stable=True)[:, : int((targets != PAD).sum(1).max())]
         hidden = self.follow(ids, encoded)
         hidden = hidden.gather(1, real[..., None].expand(-1, -1, hidden.shape[-1]))
+        if (said := self._said(ids)) is not None:
+            encoded = replace(encoded, said=said.take_along_dim(real[..., None], dim=1))
         return self.word_loss(hidden, targets.gather(1, real), encoded, groups)
 
     def word_loss(self, hidden: Tensor, targets: Tensor, encoded: Encoded, groups: Groups) -> Tensor:
@@ -176,7 +199,7 @@ class Captioner(AimNetModel):
         columns = concept_map.columns
         by_entry = encoded.images.new_zeros(len(encoded.images), len(concept_map.uses) + 1)
         by_entry[:, columns] = self.listed.predict(concept_map, encoded.images) - concept_map.uses[columns].log()
-        return LIFT * self.map_weight * by_entry[:, self._word_entries]
+        return self.map_weight * by_entry[:, self._word_entries]
 
     @cached_property
     def _word_entries(self) -> list[int]:
@@ -192,15 +215,20 @@ class Captioner(AimNetModel):
             some, image = encoded.of(images), tuple(part.index_select(0, images) for part in prepared)
 
             def step(last: Tensor, state: State, is_first: bool) -> tuple[Tensor, State]:
-                hidden, state = self.decoder(image, self.read(last, some)[:, :, None], state)
-                log_probs = self.log_probs(hidden[:, :, 0], some)
+                """The state ends with which concepts each beam has named."""
+                hidden, own = self.decoder(image, self.read(last, some)[:, :, None], state[:-1])
+                named = F.one_hot(self.row_concepts[last], len(spec.concepts) + 1).bool()
+                said = named if is_first else named | state[-1].view_as(named)
+                log_probs = self.log_probs(hidden[:, :, 0], replace(some, said=said) if spec.as_written else some)
                 if lifts is not None:
-                    log_probs = (log_probs + lifts[images, None]).log_softmax(-1)
+                    is_spent = said[..., self._word_concepts] & (self._word_concepts < len(spec.concepts))
+                    log_probs = (log_probs + lifts[images, None].masked_fill(is_spent, 0)).log_softmax(-1)
                 if spec.as_written:
                     log_probs = self._in_one_letter_case(log_probs)
-                return log_probs.index_fill_(-1, never if is_first else never[1:], -torch.inf), state
+                log_probs.index_fill_(-1, never if is_first else never[1:], -torch.inf)
+                return log_probs, (*own, said.flatten(0, 1))
 
-            return self.advice.on_words(step, some, self.row_concepts[: len(self.vocabulary)]) if self.advice else step
+            return self.advice.on_words(step, some, self._word_concepts) if self.advice else step
 
         images = torch.arange(len(encoded.memory), device=device)
         return beam_search(step_for, images, beams, spec.max_length + 1, spec.longest_repeat, spec.as_written)
@@ -227,9 +255,7 @@ class Captioner(AimNetModel):
         for rows in torch.arange(len(captions)).split(RANKED_AT_ONCE):
             encoded = self.encode(seen[rows])
             ids = pad_texts([[self.bracket(captions[row])] for row in rows.tolist()], self.device)
-            targets = ids[:, 0, 1:]
-            each = self.log_probs(self.follow(ids, encoded), encoded).gather(2, targets[..., None])[..., 0]
-            found += (each.masked_fill(targets == PAD, 0).sum(1) / (targets != PAD).sum(1)).exp().tolist()
+            found += (self.log_probs_of(ids, encoded).sum((1, 2)) / (ids[:, 0, 1:] != PAD).sum(1)).exp().tolist()
         return [{caption: likelihood} for caption, likelihood in zip(captions, found, strict=True)]
 
 

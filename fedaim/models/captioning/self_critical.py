@@ -15,7 +15,7 @@ from fedaim.features.batches import Batches, Groups
 from fedaim.features.seen import Seen
 from fedaim.models.captioning.captioner import Captioner
 from fedaim.models.seam import Stage
-from fedaim.models.vocabulary import END, PAD, SPECIALS, Vocabulary
+from fedaim.models.vocabulary import END, SPECIALS, Vocabulary
 
 BEAMS = 5
 RATE = 0.15  # of training.learning_rate
@@ -39,9 +39,7 @@ def _loss(model: Captioner, reward: CiderReward, seen: Seen, groups: Groups) -> 
     pairs = zip(written, groups, strict=True)
     rewards = torch.tensor([reward(texts, _texts(group[0].references)) for texts, group in pairs])
     advantages = (rewards - rewards.mean(1, keepdim=True)).to(ids.device)
-    targets = ids[..., 1:]
-    chosen = model.log_probs(model.follow(ids, encoded), encoded).gather(-1, targets.flatten(1)[..., None])
-    return -(advantages[..., None] * chosen.view_as(targets).masked_fill(targets == PAD, 0)).sum(-1).mean() / 10
+    return -(advantages * model.log_probs_of(ids, encoded).sum(-1)).mean() / 10
 
 
 def _written(vocabulary: Vocabulary, ids: list[int]) -> Text:
