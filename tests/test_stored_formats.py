@@ -5,6 +5,7 @@ import shutil
 import sys
 
 import pytest
+from safetensors.numpy import load_file
 
 import fedaim
 from fedaim.eval.assessment import Assessment
@@ -130,3 +131,28 @@ def test_a_model_with_a_second_opinion_says_the_same(monkeypatch):
     expected = json.loads((folder / "expected.json").read_text())
     found = fedaim.load_model(folder / "model").ask_all([folder / "images" / n for n in expected], ["what colour?"])
     assert [chances for (chances,) in found] == [pytest.approx(chances, abs=0.01) for chances in expected.values()]
+
+
+@pytest.mark.parametrize("site", ["a", "d", "labels", "reports"])
+def test_a_model_of_0_3_says_the_same_and_is_as_sure(cli, tmp_path, site):
+    folder = STORED / "0.3"
+    model = fedaim.load_model(folder / "run/clients" / site)
+    for then in json.loads((folder / "expected.json").read_text())[site]:
+        image, question = folder / then["image"], then["question"]
+        now = model.answer(image, question) if question else model.describe(image)
+        assert (now.text, now.unsure) == (then["text"], then["unsure"])
+        assert now.confidence == pytest.approx(then["confidence"], abs=0.01)
+        assert now.labels == pytest.approx(then["labels"], abs=0.01)
+    assert cli("export", folder / "run/clients" / site, "--out", tmp_path / "export").code == 0
+
+
+def test_a_run_of_0_3_is_read_whole_and_gone_on_from(cli, released):
+    (released.parent / "a137ab0").symlink_to(released)
+    folder = shutil.copytree(STORED / "0.3", released.parent / "0.3")
+    clients = json.loads((folder / "run/metrics.json").read_text())["clients"]
+    assert fedaim.run(folder / "federation.toml", folder / "run") == {name: c["test"] for name, c in clients.items()}
+    assert cli("audit", folder / "run").code == cli("status", folder / "run").code == 0
+    still = {"rounds": 1, "training.steps": 1, "training.learning_rate": 1e-9}
+    fedaim.run(folder / "federation.toml", folder / "next", overrides=still, start_from=folder / "run")
+    then, now = (load_file(folder / run / "clients/d/model.safetensors") for run in ("run", "next"))
+    assert now["decoder.answer.weight"] == pytest.approx(then["decoder.answer.weight"], abs=1e-6)

@@ -18,7 +18,7 @@ from fedaim.aimnet.concept_map import ConceptMap
 from fedaim.aimnet.map_learning import MapTeacher
 from fedaim.aimnet.shared import InputShape
 from fedaim.data.samples import LIST_MARK, Sample
-from fedaim.eval.labels import Chosen, as_table, auroc_terms, counted_labels
+from fedaim.eval.labels import FEWEST_POSITIVES, Chosen, as_table, auroc_terms, counted_labels
 from fedaim.features.batches import Batches, Groups
 from fedaim.features.extraction import FeatureFacts
 from fedaim.features.seen import Seen
@@ -231,7 +231,8 @@ class Labeller(LocalModel, UsesMap, Explaining):
 
 def _logistic(scores: Tensor, true: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
     """Each label's slope and offset. Half an image more keeps a rare one's chance above 0."""
-    wanted = ((true.sum(0) + 0.5) / (len(true) + 0.5 / shares)).clamp(1e-4, 1 - 1e-4)
+    smoothed = (true.sum(0) + 0.5) / (len(true) + 0.5 / shares)
+    wanted = smoothed.where(true.sum(0) < FEWEST_POSITIVES, true.mean(0)).clamp(1e-4, 1 - 1e-4)
     slopes, offsets, losses = torch.logspace(-1, 1.2, 34, device=scores.device), [], []
     for slope in slopes:
         low, high = torch.full_like(wanted, -80), torch.full_like(wanted, 80)

@@ -1,6 +1,7 @@
 """The decoders that know words only by public vectors, and what any decoder says of texts that it cannot take in."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
@@ -137,3 +138,18 @@ def test_a_model_that_is_no_text_encoder_is_refused_before_training(federation, 
     transformers.ViTConfig().save_pretrained(tmp_path / "vit")
     flags = as_flags({"features.text_encoder": str(tmp_path / "vit")})
     assert "is not a text encoder" in cli("run", federation, "--out", tmp_path / "run", *flags).error
+
+
+def test_a_concept_favours_its_words_only_until_the_caption_has_named_it(tmp_path):
+    member = Member(name="a", task="captioning", decoder="subword")
+    model, batches = train(tmp_path, member, [Sample(0, "0.png", ("a dog by two dogs",))], 1)
+    encoded, ids = model.eval().encode(batches.take([0])[0]), torch.tensor([[model.bracket("a dog by two dogs")]])
+    dog, word = model.spec.concepts.index("dog"), model.vocabulary.find("dogs")
+
+    def odds_of_dogs(evidence):
+        shown = replace(encoded, evidence=torch.zeros_like(encoded.evidence), said=model._said(ids))
+        shown.evidence[0, dog] = evidence
+        every = model.log_probs(model.follow(ids, shown), shown)[0]
+        return every[:, word] - every[:, model.vocabulary.find("a")]
+
+    assert ((odds_of_dogs(6) - odds_of_dogs(0)) > 1e-3).tolist() == [True, True, False, False, False, False]
