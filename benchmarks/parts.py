@@ -17,8 +17,7 @@ from fedaim.models.folder import read_model
 from fedaim.settings.file import load_federation, parse_overrides
 from fedaim.training.curve import Curve
 
-# Masking changes no score, and takes time.
-QUICK = {"meteor": False, "privacy.secure_aggregation": False, "training.validate_every": 99}
+QUICK = {"meteor": False, "training.validate_every": 99}
 
 
 def no_map(model: Any) -> None:
