@@ -16,8 +16,8 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
-from fedaim.data.findings import chest_list, findings_in
-from fedaim.eval.labels import as_table, auroc_terms, label_scores
+from fedaim.data.findings import chest_list, findings_in, findings_in_label, parse_list
+from fedaim.eval.labels import as_table, auroc_terms, label_scores, mean_of
 
 # Eight common terms under which people indexed the studies, each with its name in the built-in list.
 EIGHT = {
@@ -62,8 +62,17 @@ def of_labels(studies: list[dict[str, Any]], rows: list[dict[str, Any]]) -> dict
     }
 
 
+def of_the_reader(studies: list[dict[str, Any]]) -> float:
+    """The mean F1 of what the reference reports state, against people's terms."""
+    listed, names = chest_list(), list(parse_list(chest_list()).terms)
+    true = [[name for term in study["problems"] for name in findings_in_label(listed, term)] for study in studies]
+    said = [findings_in(listed, study["report"]).stated for study in studies]
+    return mean_of(label_scores(names, as_table(names, true), as_table(names, said)), "F1")
+
+
 def main(reports: Path, comparison: Path) -> None:
     studies = {row["study"]: row for row in map(json.loads, reports.read_text().splitlines())}
+    print(f"the reader: F1 {of_the_reader([study for study in studies.values() if study['split'] == 'test']):.1f}")
     arms = defaultdict(list)
     for path in comparison.glob("runs/*/*/**/predictions.json"):
         rows = json.loads(path.read_text())

@@ -91,7 +91,7 @@ def compare(
         _print_spreads({f"{metric}, {arm}": one for metric, arms in summary.items() for arm, one in arms.items()})
         say(headline(comparisons))
         return _print_reports(out)
-    scores = [one.means if one.floor is None else {"floor": one.floor, **one.means} for one in comparisons]
+    scores = [one.means if one.floor is None else {"no image": one.floor, **one.means} for one in comparisons]
     arms = list(dict.fromkeys(arm for means in sorted(scores, key=len, reverse=True) for arm in means))
     rows = [
         (c.name, c.metric, *(means.get(arm, "") for arm in arms)) for c, means in zip(comparisons, scores, strict=True)

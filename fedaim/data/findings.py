@@ -101,7 +101,7 @@ def _in_sentence(listed: str, sentence: str) -> Findings:
 
 
 @lru_cache(maxsize=10_000)
-def _in_label(listed: str, label: str) -> list[str]:
+def findings_in_label(listed: str, label: str) -> list[str]:
     known = parse_list(listed)
     return [name for name, own in known.terms.items() if any(p.search(label) for p in own + known.labels.get(name, []))]
 
@@ -128,7 +128,11 @@ def with_reports(splits: list[list[Sample]], settings: DataSettings) -> list[lis
     def read(sample: Sample, is_plain: bool) -> Sample:
         stated = findings_in(listed, " . ".join(sample.references)).stated
         labels = re.split(r"[|;]", sample.columns.get(header, "").replace(LIST_MARK, "|")) if header else None
-        labelled = None if labels is None else tuple(dict.fromkeys(n for one in labels for n in _in_label(listed, one)))
+        labelled = (
+            None
+            if labels is None
+            else tuple(dict.fromkeys(n for one in labels for n in findings_in_label(listed, one)))
+        )
         return replace(sample, report=Report(listed, stated, labelled, is_plain))
 
     return [

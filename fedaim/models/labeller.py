@@ -149,6 +149,7 @@ class Labeller(LocalModel, UsesMap, Explaining):
                 inputs.T @ inputs + RIDGE * identity, inputs.T @ (true.float() - shares)
             ).T
         self.mixing[:] = torch.stack([torch.ones_like(shares), 0 * shares, 0 * shares], dim=1)
+        self.thresholds[:] = (2 * shares).clamp(self.least_chance, 0.5) - shares  # until validation sets them
         return shares
 
     @torch.no_grad()
