@@ -8,6 +8,7 @@ from safetensors.numpy import load_file
 
 import fedaim
 from fedaim import FedaimError
+from fedaim.aimnet.shared import initial_encoder
 from fedaim.data.demo import write_demo
 from tests.support import OPEN, as_flags, contents_of, scores_and_models
 
@@ -99,7 +100,10 @@ def test_a_part_that_was_at_home_is_not_lost_when_a_second_site_comes_to_share_i
     still = {**BRIEF, "topology": "ftl", "training.learning_rate": 1e-9}
     fedaim.run(file, tmp_path / "new", overrides=still, start_from=tmp_path / "old")
     then, now = (load_file(tmp_path / run / "clients/a/model.safetensors") for run in ("old", "new"))
-    assert now["shared.aimnet.mapping.0.weight"] == pytest.approx(then["shared.aimnet.mapping.0.weight"], abs=1e-6)
+    spec, name = fedaim.load_model(tmp_path / "old/clients/a")._model.spec, "aimnet.mapping.0.weight"
+    untrained = initial_encoder(spec.settings, spec.shape, 0).state_dict()[name].numpy()
+    assert abs(then[f"shared.{name}"] - untrained).max() > 0.01
+    assert now[f"shared.{name}"] == pytest.approx((then[f"shared.{name}"] + untrained) / 2, abs=1e-6)  # a's and b's
 
 
 def test_a_newcomer_starts_from_the_shared_weights_alone(first, tmp_path):

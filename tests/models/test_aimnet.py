@@ -25,11 +25,11 @@ def test_aligning_crosses_modalities_and_integrating_does_not():
 @pytest.mark.parametrize("off", [(), ("aligning",), ("integrating",), ("mapping",), ("aligning", "integrating")])
 def test_each_stage_can_be_switched_off(off):
     model = trained_looking(AimNet(ModelSettings(width=8, **dict.fromkeys(off, False)), feature_width=5, grid=8))
-    features, (words, other) = torch.randn(2, 65, 5), torch.randn(2, 2, 36, 8)
+    features, (words, other) = (torch.randn(2, 1, 65, 5), torch.ones(2, dtype=torch.long)), torch.randn(2, 2, 36, 8)
     stages = {name.split(".")[0] for name, _ in model.named_parameters()} - {"visual", "ranks"}
     assert stages == {"aligning", "integrating", "mapping"} - set(off)
-    assert model(features, words).shape == (2, 36, 8)
-    assert torch.equal(model(features, words), model(features, other)) == (len(off) == 2)
+    assert model(*features, words).shape == (2, 36, 8)
+    assert torch.equal(model(*features, words), model(*features, other)) == (len(off) == 2)
 
 
 def test_the_detector_is_a_noisy_or_over_regions():
