@@ -26,9 +26,9 @@ PRIVATE = {"privacy.secure_aggregation": True, "privacy.clip": 1, "privacy.noise
 ODD_NAME = 'Zürich\'s "trial" <b>&amp; \\ 2'
 # By page, what a reader must find on it.
 SAID = {
-    "private/report": ["with noise added", "masked so that", "epsilon = ", "has no interval: its test split has only"],
-    "private/summary": ["with noise added", "masked so that", "epsilon = ", "The total in fedaim audit is larger"],
-    "private/audit": ["Epsilon", "Masking On", "this chain is intact"],
+    "private/report": ["with noise added", "Masked, so that", "epsilon = ", "has no interval: its test split has only"],
+    "private/summary": ["with noise added", "Masked, so that", "epsilon = ", "The total in fedaim audit is larger"],
+    "private/audit": ["Epsilon", "Masking Masked, so that", "this chain is intact"],
     "broken/audit": ["Do not sign yet", "The chain breaks at line"],
     "twenty/report": ["20 sites trained", *SITES[1:]],
     "twenty/audit": ["20 sites sent", *SITES[1:]],
