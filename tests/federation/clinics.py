@@ -17,6 +17,7 @@ from fedaim.models.families import open_features
 from fedaim.settings.file import load_federation
 from fedaim.settings.schema import PrivacySettings
 from fedaim.storage.run_folder import RunFolder
+from fedaim.training.handover import Handover
 from fedaim.transport.client_app import build_client_app
 from fedaim.transport.local_grid import LocalGrid
 from fedaim.transport.server_app import build_server_app
@@ -100,6 +101,8 @@ def text_of(page):
 
 def pages_of(out, name):
     """All that shows a site's scores."""
-    export(out / "clients" / name, card := out.with_name(f"{out.name}-{name}"), None, None)
-    warnings = " ".join(json.loads((out / "metrics.json").read_text())["warnings"])
-    return [warnings, *map(text_of, (out / "report.html", out / "summary.html", card / "README.md"))]
+    pages = [out / "report.html", out / "summary.html"]
+    if Handover.load(out / "clients" / name).description:  # or no answer recurs, and there can be no export
+        export(out / "clients" / name, card := out.with_name(f"{out.name}-{name}"), None, None)
+        pages.append(card / "README.md")
+    return [" ".join(json.loads((out / "metrics.json").read_text())["warnings"]), *map(text_of, pages)]
