@@ -46,7 +46,7 @@ for line in sys.stdin:
         cache, digests = FeatureCache(backbone), {image: file_digest(folder / image) for image in json.loads(line)}
         cache.fill(Dataset(folder, {}, digests))
         loaded = cache.load(list(digests.values()))
-        np.save(sys.argv[3], getattr(loaded, "frames", loaded).numpy().reshape(len(digests), 37, -1))
+        np.save(sys.argv[3], np.asarray(getattr(loaded, "frames", loaded)).reshape(len(digests), 37, -1))
     print(flush=True)
 """
 

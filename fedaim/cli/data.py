@@ -25,6 +25,10 @@ if TYPE_CHECKING:
     from fedaim.data.discovery import FoundClient
     from fedaim.data.samples import Dataset
 
+MOTION_ADVICE = (
+    "The backbone sees a few frames of a clip, each alone, and so cannot see motion. If the texts depend on it, give "
+    'each client decoder = "motion", and set model.encoder = "mamba-nd".'
+)
 app = typer.Typer(no_args_is_help=True, help="Check or prepare a federation's data without training.")
 
 
@@ -57,17 +61,25 @@ def check(
     if backbones is not None:
         return _compare_backbones(federation, datasets, backbones, as_json)
     from fedaim.features.extraction import sampling_notes
-    from fedaim.models.families import check_encoder, try_loading
+    from fedaim.launch.clips import suited_to_clips, with_motion
+    from fedaim.models.families import check_encoder, family_of, try_loading
     from fedaim.training.estimate import estimate
 
+    federation = suited_to_clips(federation, datasets)
     check_encoder(federation, federation.clients)
     try_loading(federation, federation.clients)
     clients = {client.name: summarise(client.task, datasets[client.name]) for client in federation.clients}
     for client in (client for client in federation.clients if client.also):
         clients[client.name]["also"] = summarise(OTHER_TASK[client.task], datasets[client.name].other_task())
-    for name, dataset in datasets.items():
-        for note in sampling_notes(dataset, federation.features.frames):
-            log.warning("%s: %s", name, note)
+    for client in federation.clients:
+        for note in sampling_notes(datasets[client.name], family_of(client.entry).extractor(federation, client).frames):
+            log.warning("%s: %s", client.name, note)
+    if moving := with_motion(federation, datasets):
+        log.warning(
+            "%s Training would then take roughly %s.",
+            MOTION_ADVICE,
+            _duration(estimate(moving, datasets)["training_seconds"]),
+        )
     tell_epsilon(federation)
     overlaps, forecast = find_overlaps(datasets), estimate(federation, datasets)
     if as_json:
@@ -170,7 +182,15 @@ def init(
     write_atomically(out, _federation_text(clients, out.resolve().parent))
     for name, client in clients.items():
         _print_choice(name, client)
+    if any(_holds_videos(client.images) for client in clients.values()):
+        say(MOTION_ADVICE)
     say(f"Wrote {out}, with {', '.join(clients)}. Read it, then: fedaim data check {out}")
+
+
+def _holds_videos(folder: Path) -> bool:
+    from fedaim.data.images.files import VIDEO_SUFFIXES, list_files
+
+    return folder.is_dir() and any(name.lower().endswith(VIDEO_SUFFIXES) for name in list_files(folder))
 
 
 def _print_choice(name: str, client: "FoundClient") -> None:

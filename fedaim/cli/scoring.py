@@ -51,6 +51,8 @@ def score(
     read = with_reports([list(samples)], data)[0] if findings else samples
     scores = score_samples(data.task, read, predictions, Scoring(wanted, vqa_rule=rule))
     values = {metric: value for metric, value in scores.values.items() if not wanted or metric in wanted}
+    if "WER" in wanted and "WER" not in values:
+        scores.notes.append("WER is missing: it needs exactly one reference for each image, as a transcript is.")
     if not values:
         raise FedaimError(" ".join(scores.notes) or f"{references}: has no question of that type.")
     for note in scores.notes:

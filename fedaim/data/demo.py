@@ -37,9 +37,6 @@ CLIP_PLAN = """\
 topology = "hfl"
 seed = 0
 
-[features]
-backbone = "pixels"
-
 [model]
 encoder = "mamba-nd"
 """
@@ -72,7 +69,7 @@ def write_demo(folder: Path, sites: dict[str, str] = DEMO_SITES, scene_count: in
 
 
 def write_clip_demo(folder: Path, clip_count: int = 100) -> Path:
-    """Two sites that answer questions about clips, with every default but the backbone and the encoder."""
+    """Two sites that answer questions about clips, with every default but the decoder and the encoder."""
     path, header = folder / "federation.toml", "# The fedaim demo on clips. Paths are relative to this file.\n"
     if path.exists():
         if not path.read_bytes().startswith(header.encode()):
@@ -81,7 +78,7 @@ def write_clip_demo(folder: Path, clip_count: int = 100) -> Path:
     text = header + CLIP_PLAN
     for name in ("site-a", "site-b"):
         write_clips(folder / name, clip_count, seed=name)
-        text += f'\n[[clients]]\nname = "{name}"\ntask = "vqa"\n{data_lines("vqa", f"{name}/")}'
+        text += f'\n[[clients]]\nname = "{name}"\ntask = "vqa"\ndecoder = "motion"\n{data_lines("vqa", f"{name}/")}'
     write_atomically(path, text)
     return path
 

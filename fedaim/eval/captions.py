@@ -1,4 +1,4 @@
-"""BLEU, METEOR, ROUGE-L, CIDEr and SPICE, as the COCO caption server computes them."""
+"""BLEU, METEOR, ROUGE-L, CIDEr and SPICE, as the COCO caption server computes them, and the word error rate."""
 
 from collections.abc import Collection, Sequence
 from itertools import islice
@@ -6,6 +6,7 @@ from itertools import islice
 from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
+from rapidfuzz.distance import Levenshtein
 
 from fedaim.data.words import GLUE, space_characters, split_words
 from fedaim.eval import spice
@@ -53,6 +54,9 @@ def _scored(truth: dict[int, list[str]], guesses: dict[int, list[str]], metrics:
             scores.notes.append(f"{metric} is missing: {failure}.")
     if "ROUGE-L" in metrics:
         values["ROUGE-L"] = Rouge().compute_score(truth, guesses)[0]
+    if "WER" in metrics and all(len(texts) == 1 for texts in truth.values()):  # as a transcript has
+        pairs = [(truth[i][0].split(), guesses[i][0].split()) for i in truth]
+        values["WER"] = sum(Levenshtein.distance(*pair) for pair in pairs) / max(1, sum(len(said) for said, _ in pairs))
     if "CIDEr" in metrics and sum(map(any, truth.values())) < 2:
         scores.notes.append("CIDEr is missing: it weighs words by their rarity, so it needs two images or more.")
     elif "CIDEr" in metrics:

@@ -116,7 +116,6 @@ def _own_parts(agreement: Agreement) -> Iterator[Part]:
     teams: dict[tuple[str, OwnPart], set[str]] = defaultdict(set)
     for member in agreement.clients:
         for own in agreement.own_parts_of(member):
-            group = f"{member.task}-{member.decoder}" + ("" if own.name == "decoder" else f"-{own.name}")
-            teams[group, own].add(member.name)
+            teams[own.group_for(member.task, member.decoder), own].add(member.name)
     for (group, own), team in teams.items():
         yield Part(own.name, group, (own.prefix,), frozenset(team), frozenset(team), own.reveals, starts_at_site=True)

@@ -14,6 +14,7 @@ from fedaim.eval.comparison import Comparison, by_metric
 from fedaim.eval.intervals import too_few
 from fedaim.eval.report import write_comparisons, write_page, write_run_report
 from fedaim.eval.results import ClientResult
+from fedaim.launch.clips import suited_to_clips
 from fedaim.launch.contributions import contributions, teachers_in
 from fedaim.launch.cross_testing import on_test_sets
 from fedaim.launch.embedded import identity, log_notes, train_federated
@@ -70,9 +71,10 @@ def compare(
     federation = as_begun(federation, folder)
     if folder.description() is None:
         check_encoder(federation, federation.clients)
+    datasets = load_datasets(federation, histories_in(folder))
+    agreement = (federation if folder.description() else suited_to_clips(federation, datasets)).agreement()
     if with_contributions:
-        teachers_in(federation)
-    datasets, agreement = load_datasets(federation, histories_in(folder)), federation.agreement()
+        teachers_in(agreement)
     for name, dataset in list(datasets.items())[: 1 if federation.partition else None]:  # parts share a test split
         check_comparable(name, dataset)
     clear_withdrawn(datasets)

@@ -15,6 +15,7 @@ from fedaim.eval.results import ClientResult
 from fedaim.eval.spread import merged
 from fedaim.federation.parts import Parts
 from fedaim.federation.protocol import terms
+from fedaim.launch.clips import suited_to_clips
 from fedaim.launch.going_on import Origin, find_origin
 from fedaim.launch.kept_backbone import with_kept_backbone
 from fedaim.launch.resuming import as_begun, as_continued, defaults_in, keep_samples
@@ -48,6 +49,8 @@ def run_federation(
         check_encoder(federation, federation.clients)
     origin = find_origin(folder, old, "run", federation, [client.name for client in federation.clients], forget)
     datasets = load_datasets(federation, origin.histories(folder))
+    if is_new and not old:
+        federation = suited_to_clips(federation, datasets)
     clear_withdrawn(datasets, [origin.records[name] for name in forget if name in origin.records])
     results = train_federated(federation.agreement(), datasets, folder, defaults, origin, on_round)
     log_notes(results)

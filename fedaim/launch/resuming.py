@@ -90,5 +90,5 @@ def _keeping(federation: Federation, kept: Mapping[str, Any], folder: RunFolder)
             f"{folder.root}: began with {listed}, which the file leaves out, and which does not fit the rest: {error} "
             "Or name another value in the file."
         ) from None
-    log.info("Keeping the settings that %s began with, though the defaults have changed: %s", folder.root, listed)
+    log.info("Keeping the settings that %s began with, where the file names none: %s", folder.root, listed)
     return federation

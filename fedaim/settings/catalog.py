@@ -17,6 +17,13 @@ class OwnPart:
     prefix: str  # of its tensors' names in `LocalModel.shareable`
     reveals: str  # one sentence for a privacy officer
     opt_in: bool = True  # shared only by the sites that set share_decoder
+    across_tasks: bool = False  # then sites with that decoder average it whatever their task
+
+    def group_for(self, task: str, decoder: str) -> str:
+        """What the server keeps it under."""
+        if self.across_tasks:
+            return decoder
+        return f"{task}-{decoder}" + ("" if self.name == "decoder" else f"-{self.name}")
 
 
 @dataclass(frozen=True)
@@ -40,7 +47,7 @@ class TaskEntry:
     metrics: tuple[str, ...]  # all that a site may report, the main one first
 
 
-CAPTION_METRICS = ("BLEU-1", "BLEU-2", "BLEU-3", "BLEU-4", "METEOR", "ROUGE-L", "CIDEr", "SPICE")
+CAPTION_METRICS = ("BLEU-1", "BLEU-2", "BLEU-3", "BLEU-4", "METEOR", "ROUGE-L", "CIDEr", "SPICE", "WER")
 FINDING_METRICS = ("findings F1", "findings precision", "findings recall")
 VQA_METRICS = ("accuracy", "yes/no", "number", "other", "unanswerable")
 _PAPER, _PUBLIC = "fedaim.models.paper:PaperFamily", "fedaim.models.default_families"
@@ -67,6 +74,14 @@ _ADAPTER = OwnPart(
     "decoder.",
     "The adapter and the bridge of a pretrained model. They learn to write the site's captions or answers: a reader "
     "with the public model can test which words and phrases those use, and may get whole sentences back.",
+)
+_MOTION_ENCODER = OwnPart(
+    "motion encoder",
+    "motion.",
+    "What the site's clips look like and how they move. It has no row for any word, but it learns from pixels: a "
+    "reader who holds a clip could test whether it was trained on, and may recover coarse patches of frames.",
+    opt_in=False,
+    across_tasks=True,
 )
 DECODERS: dict[str, Decoder] = {}
 TASKS = {
@@ -132,4 +147,6 @@ register(
         is_pretrained=True,
     )
 )
+_MOTION = "fedaim.models.motion.family:MotionFamily"
+register(Decoder("motion", ("captioning", "vqa"), _MOTION, on_aimnet=False, parts=(_MOTION_ENCODER,)))
 register_task("labels", "fedaim.tasks.labels:Labels", ("AUROC", "F1"), "linear", "fedaim.tasks.labels:LabelFamily")

@@ -80,6 +80,10 @@ class Member(Settings):
             raise ValueError(
                 f"the decoder {self.decoder} learns together through the concept map. Remove share_decoder"
             )
+        if self.share_decoder and (always := [part.name for part in self.entry.parts if part.across_tasks]):
+            raise ValueError(
+                f"the decoder {self.decoder} learns together through its {always[0]}. Remove share_decoder"
+            )
         if self.share_decoder and (is_started_from_weights or not any(part.opt_in for part in self.entry.parts)):
             raise ValueError("only a built-in decoder trained from scratch can be shared. Remove share_decoder")
         return self

@@ -201,7 +201,9 @@ class Agreement(Plan):
         sums = Counter(f"do {client.task}" for client in self.clients if self.averages_stages(client))
         sums.update("can teach the concept map" for c in self.clients if c.on_aimnet and self.model.concept_map)
         own = Counter(
-            (c.task, f"share a {c.decoder} {part.name}") for c in self.clients for part in self.own_parts_of(c)
+            (part.group_for(c.task, c.decoder), f"share a {c.decoder} {part.name.removeprefix(f'{c.decoder} ')}")
+            for c in self.clients
+            for part in self.own_parts_of(c)
         )
         for what, count in [*sums.items(), *((what, count) for (_, what), count in own.items())]:
             if count < MIN_HIDDEN:

@@ -33,6 +33,8 @@ class Captioning(TaskKind):
         "METEOR": "Agreement with people's words, allowing for word endings and synonyms, from 0 to 100.",
         "ROUGE-L": "How much of people's wording a caption has in the same order, from 0 to 100.",
         "SPICE": "Agreement with people on the objects, their properties and their relations, from 0 to 100.",
+        "WER": "The word error rate: how many words must be changed, added or removed to get the one right text, for "
+        "each 100 of its words. Lower is better.",
         "findings F1": "Whether reports state the findings that people did, from 0 to 100, as a mean over findings. "
         "It is high only if both precision and recall are.",
         "findings precision": "Of the findings that the model stated, the share that people found too.",

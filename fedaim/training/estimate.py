@@ -28,7 +28,7 @@ TYPICAL_VOCABULARY, TYPICAL_WORDS_PER_IMAGE = 2_500, {"captioning": 70, "vqa": 1
 
 
 def estimate(plan: Agreement, datasets: Mapping[str, Dataset]) -> dict[str, int]:
-    on_aimnet = [datasets[member.name] for member in plan.clients if member.on_aimnet or not member.tuning]
+    on_aimnet = [datasets[member.name] for member in plan.clients if member.on_aimnet]
     try:
         missing = _missing_frames(on_aimnet, plan.features.frames, FeatureCache(open_backbone(plan.features)))
     except FedaimError:  # the backbone was never downloaded, so nothing of it is cached
@@ -54,7 +54,8 @@ def estimate(plan: Agreement, datasets: Mapping[str, Dataset]) -> dict[str, int]
         training += plan.rounds * (ROUND_SECONDS + schedule.steps * STEP_SECONDS)
         if member.task == "captioning" or dataset.also:
             scoring += TOKENIZER_SECONDS + METEOR_SECONDS * plan.meteor
-        if (cost := family.cost(plan, member, dataset)) and (own := family.own_extractor(member)):
+        if cost := family.cost(plan, member, dataset):
+            own = family.own_extractor(member) or open_backbone(family.extractor(plan, member))
             due = _missing_frames([dataset], own.frames, FeatureCache(own))
             new = sum(length for key, length in due.items() if (own.key, key) not in seen_by_own)
             seen_by_own |= {(own.key, key) for key in due}

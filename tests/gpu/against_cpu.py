@@ -13,7 +13,7 @@ from PIL import Image
 from fedaim.aimnet.map_learning import map_step, summed_terms
 from fedaim.aimnet.private_map import bounded_terms
 from fedaim.data.dataset import load_dataset
-from fedaim.data.demo import write_demo
+from fedaim.data.demo import write_clips, write_demo
 from fedaim.features.backbones import open_backbone
 from fedaim.features.batches import Batches
 from fedaim.features.cache import FeatureCache
@@ -63,6 +63,9 @@ def train(plan):
 def test_training_follows_the_cpu(tmp_path, monkeypatch, decoder, task, overrides):
     torch.set_num_threads(1)
     file = write_demo(tmp_path, {"site": task}, scene_count=40)
+    if decoder == "motion":
+        write_clips(tmp_path / "site", 24, "gpu")
+        overrides = {"model.encoder": "mamba-nd", "model.encoder_depth": 2}
     small = {"topology": "hfl", "rounds": 1, "training.steps": STEPS, "training.batch_size": 8, "model.width": 32}
     if DECODERS[decoder].is_pretrained:
         pytest.importorskip("peft")

@@ -10,7 +10,7 @@ from fedaim.features.backbones.faster_rcnn import FasterRcnnBackbone
 from fedaim.features.backbones.imported import ImportedRegions
 from fedaim.features.backbones.open_clip_files import OpenClipFiles
 from fedaim.features.backbones.open_clip_models import OpenClipBackbone
-from fedaim.features.backbones.pixels import PixelBackbone
+from fedaim.features.backbones.pixels import SMALL_PIXELS, PixelBackbone
 from fedaim.features.backbones.torchvision_models import TorchvisionBackbone
 from fedaim.features.backbones.torchvision_weights import DETECTORS
 from fedaim.features.backbones.transformers_models import TransformersBackbone
@@ -32,8 +32,8 @@ def open_backbone(settings: FeatureSettings) -> Backbone:
 
 def _choose(settings: FeatureSettings) -> Backbone:
     name = settings.backbone.partition(":")[2]
-    if settings.backbone == "pixels":
-        return PixelBackbone(settings.grid)
+    if settings.backbone in ("pixels", SMALL_PIXELS):
+        return PixelBackbone(settings.grid, settings.backbone)
     if settings.backbone.startswith(IMPORTED):
         return ImportedRegions(name)
     if settings.backbone.startswith(f"torchvision:{DETECTORS}"):

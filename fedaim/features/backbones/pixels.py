@@ -1,4 +1,4 @@
-"""No network at all: each cell is its own pixels. For the demo, and for Mamba-ND on pixels."""
+"""No network at all: each cell is its own pixels. For the demo, and for clips."""
 
 from collections.abc import Sequence
 
@@ -9,11 +9,13 @@ from torch import Tensor
 
 from fedaim.features.backbones.base import Backbone
 
+SMALL_PIXELS, SMALL_PATCH = "small-pixels", 4  # what the decoder `motion` reads, as it takes every frame
+
 
 class PixelBackbone(Backbone):
-    def __init__(self, grid: int) -> None:
-        super().__init__("pixels", grid)
-        self.patch = max(8, 96 // grid)
+    def __init__(self, grid: int, name: str = "pixels") -> None:
+        super().__init__(name, grid)
+        self.patch = SMALL_PATCH if name == SMALL_PIXELS else max(8, 96 // grid)
         self.batch_size = 64
 
     def features(self, images: Sequence[Image]) -> Tensor:
