@@ -40,7 +40,7 @@ class Attention(nn.Module):
         super().__init__()
         options = {"dropout": 0.0, "activation": "gelu", "batch_first": True, "norm_first": True}
         self.layers = nn.Sequential(*(nn.TransformerEncoderLayer(width, 3, 2 * width, **options) for _ in range(3)))
-        self.time_scale = nn.Parameter(torch.tensor(0.1))
+        self.time_scale = nn.Parameter(torch.full([1], 0.1))
 
     def forward(self, tokens: Tensor) -> Tensor:
         angles = torch.arange(tokens.shape[1])[:, None] * torch.logspace(0, -2, tokens.shape[-1] // 2)
@@ -51,7 +51,6 @@ class Attention(nn.Module):
 class AttentionFamily(MotionFamily):
     def assemble(self, spec: MotionSpec) -> MotionModel:
         model = MotionModel(spec)
-        torch.manual_seed(torch.initial_seed() + 1)  # or the sites' vocabularies would shift the shared start
         model.motion.encoder = Attention(token_width(spec.settings))
         return model
 

@@ -146,6 +146,14 @@ def test_a_model_of_0_3_says_the_same_and_is_as_sure(cli, tmp_path, site):
     assert cli("export", folder / "run/clients" / site, "--out", tmp_path / "export").code == 0
 
 
+def test_a_model_of_clips_says_the_same():
+    folder = STORED / "0.3/motion"
+    model, clip = fedaim.load_model(folder / "model"), sorted((folder / "clip").iterdir())
+    for then in json.loads((folder / "expected.json").read_text()):
+        now = model.answer(clip, then["question"]) if then["question"] else model.describe(clip)
+        assert now.text == then["text"] and now.confidence == pytest.approx(then["confidence"], abs=0.01)
+
+
 def test_a_run_of_0_3_is_read_whole_and_gone_on_from(cli, released):
     (released.parent / "a137ab0").symlink_to(released)
     folder = shutil.copytree(STORED / "0.3", released.parent / "0.3")

@@ -5,7 +5,7 @@ from statistics import median_low
 
 from fedaim.data.samples import Dataset
 from fedaim.machine.terminal import log
-from fedaim.settings.catalog import DECODERS
+from fedaim.settings.catalog import DECODERS, FOR_CLIPS
 from fedaim.settings.derived import with_values
 from fedaim.settings.schema import Federation
 
@@ -15,12 +15,12 @@ def with_motion(federation: Federation, datasets: Mapping[str, Dataset]) -> Fede
     for client in federation.clients:
         dataset = datasets[client.name]
         usual = median_low(dataset.lengths.get(image, 1) for image in dataset.images("train"))
-        is_open = client.task in DECODERS["motion"].tasks and "decoder" not in client.model_fields_set
+        is_open = client.task in DECODERS[FOR_CLIPS].tasks and "decoder" not in client.model_fields_set
         if usual <= federation.features.frames or client.share_decoder or not is_open:
             return None
     if federation.privacy.epsilon:
         return None
-    changes = {f"clients.{place}.decoder": "motion" for place in range(len(federation.clients))}
+    changes = {f"clients.{place}.decoder": FOR_CLIPS for place in range(len(federation.clients))}
     if "encoder" not in federation.model.model_fields_set:
         changes["model.encoder"] = "mamba-nd"
     return with_values(federation, changes)
@@ -31,5 +31,7 @@ def suited_to_clips(federation: Federation, datasets: Mapping[str, Dataset]) -> 
     is_open = federation.features.backbone == "pixels" and "frames" not in federation.features.model_fields_set
     if not (is_open and (chosen := with_motion(federation, datasets))):
         return federation
-    log.info('The samples are clips on pixels, so decoder = "motion" and model.encoder = "%s".', chosen.model.encoder)
+    log.info(
+        'The samples are clips on pixels, so decoder = "%s" and model.encoder = "%s".', FOR_CLIPS, chosen.model.encoder
+    )
     return chosen

@@ -147,6 +147,6 @@ register(
         is_pretrained=True,
     )
 )
-_MOTION = "fedaim.models.motion.family:MotionFamily"
-register(Decoder("motion", ("captioning", "vqa"), _MOTION, on_aimnet=False, parts=(_MOTION_ENCODER,)))
+FOR_CLIPS, _MOTION = "motion", "fedaim.models.motion.family:MotionFamily"
+register(Decoder(FOR_CLIPS, ("captioning", "vqa"), _MOTION, on_aimnet=False, parts=(_MOTION_ENCODER,)))
 register_task("labels", "fedaim.tasks.labels:Labels", ("AUROC", "F1"), "linear", "fedaim.tasks.labels:LabelFamily")

@@ -28,7 +28,7 @@ from fedaim.settings.stored import with_earlier_values
 
 FRAMES = 256  # of a clip, unless features.frames is higher
 CELL_WIDTH = 3 * SMALL_PATCH**2
-SMALL_MODEL_COST = 8  # its thin layers and scans take so many times as long as their multiplications would
+SMALL_MODEL_COST = 4  # its thin layers and scans take so many times as long as their multiplications would
 
 
 class MotionFamily(Family):
