@@ -68,7 +68,7 @@ def write_demo(folder: Path, sites: dict[str, str] = DEMO_SITES, scene_count: in
     return path
 
 
-def write_clip_demo(folder: Path, clip_count: int = 100) -> Path:
+def write_clip_demo(folder: Path, clip_count: int = 200) -> Path:
     """Two sites that answer questions about clips, with every default but the decoder and the encoder."""
     path, header = folder / "federation.toml", "# The fedaim demo on clips. Paths are relative to this file.\n"
     if path.exists():
