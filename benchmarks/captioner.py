@@ -51,19 +51,22 @@ class Theirs(nn.Module):
         config.decoder_start_token_id, config.pad_token_id = START, PAD
         self.model = transformers.VisionEncoderDecoderModel(config)
         self.model.encoder.requires_grad_(False)  # never runs: its output is given
-        self.project = nn.Sequential(deepcopy(like.shared.aimnet.visual), deepcopy(like.shared.aimnet.mapping))
+        self.visual, self.mapping = deepcopy(like.shared.aimnet.visual), deepcopy(like.shared.aimnet.mapping)
+
+    def project(self, seen: Seen) -> Tensor:
+        return self.mapping(self.visual(seen.frames.float(), seen.lengths))
 
     def loss(self, seen: Seen, groups: Groups) -> Tensor:
         captions = [group[0].references[:CAPTIONS_PER_STEP] for group in groups]
         rows = [torch.tensor(self.bracket(text)[1:]) for texts in captions for text in texts]
         labels = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-100).to(DEVICE)
         counts = torch.tensor([len(texts) for texts in captions], device=DEVICE)
-        memory = self.project(seen.mean_frame().float()).repeat_interleave(counts, dim=0)
+        memory = self.project(seen).repeat_interleave(counts, dim=0)
         return self.model(encoder_outputs=(memory,), labels=labels).loss
 
     def predict(self, seen: Seen, groups: Groups) -> list[str]:
         ids = self.model.generate(
-            encoder_outputs=BaseModelOutput(last_hidden_state=self.project(seen.mean_frame().float())),
+            encoder_outputs=BaseModelOutput(last_hidden_state=self.project(seen)),
             **{"num_beams": self.spec.beam_size, "max_new_tokens": self.spec.max_length + 1},
             **{"length_penalty": LENGTH_PENALTY, "early_stopping": True, "suppress_tokens": [UNKNOWN]},
             **{"decoder_start_token_id": START, "eos_token_id": END, "pad_token_id": PAD},
@@ -71,7 +74,7 @@ class Theirs(nn.Module):
         return [self.vocabulary.decode(row) for row in ids.tolist()]
 
 
-def training(model: nn.Module) -> Callable[[Tensor, Groups], None]:
+def training(model: nn.Module) -> Callable[[Seen, Groups], None]:
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimiser = torch.optim.AdamW(parameters, lr=1e-3, fused=True)
 
@@ -86,7 +89,7 @@ def training(model: nn.Module) -> Callable[[Tensor, Groups], None]:
     return step
 
 
-def writing(model: nn.Module, captions: list[str]) -> Callable[[Tensor, Groups], None]:
+def writing(model: nn.Module, captions: list[str]) -> Callable[[Seen, Groups], None]:
     def step(seen: Seen, groups: Groups) -> None:
         with torch.inference_mode(), autocast(DEVICE):
             captions.extend(model.eval().predict(seen, groups))
@@ -94,7 +97,7 @@ def writing(model: nn.Module, captions: list[str]) -> Callable[[Tensor, Groups],
     return step
 
 
-def race(title: str, batches: Iterable[tuple[Tensor, Groups]], sides: dict[str, Callable[..., None]]) -> None:
+def race(title: str, batches: Iterable[tuple[Seen, Groups]], sides: dict[str, Callable[..., None]]) -> None:
     """The sides take turns at each batch, so that a busy machine slows all alike."""
     rates: dict[str, list[float]] = {name: [] for name in sides}
     for seen, groups in batches:

@@ -31,6 +31,7 @@ def test_a_half_finished_deployment_goes_on(run_with, released):
     assert_goes_on_from_released(run_with(released, "kits", "ad"), "deployed")
 
 
+@pytest.mark.slow
 def test_a_deployment_of_0_2_keeps_the_terms_that_its_sites_accepted(run_with, released_0_2):
     assert_goes_on_from_released(run_with(released_0_2, "kits", "ad", "../a137ab0/data"), "deployed", "0.2")
 

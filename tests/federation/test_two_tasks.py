@@ -38,7 +38,7 @@ def test_an_image_has_one_split_for_both_tasks(file):
     assert "had for captioning" in str(dataset.notes)
 
 
-@pytest.mark.parametrize("decoder", ["subword", "spatial", "vlm"])
+@pytest.mark.parametrize("decoder", ["subword", "spatial", pytest.param("vlm", marks=pytest.mark.slow)])
 def test_one_model_learns_both_and_resumes(cli, file, tmp_path, monkeypatch, decoder):
     settings = {**OPEN, **ALSO, "clients.*.decoder": decoder, "clients.*.share_decoder": True}
     settings |= settings_for(write_vlm(tmp_path / "vlm")) if decoder == "vlm" else {}

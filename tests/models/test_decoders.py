@@ -28,7 +28,7 @@ CAPTIONS = [
 ANSWERS = ["None", "007", "2", "зелёный", "NA"]
 
 
-@pytest.mark.parametrize("decoder", trained_from_scratch("captioning"))
+@pytest.mark.parametrize("decoder", [*trained_from_scratch("captioning"), "motion"])
 def test_a_captioner_learns_five_captions_in_five_scripts_by_heart(tmp_path, decoder):
     samples = [Sample(i, f"{i}.png", (text,) * (1 + i % 2)) for i, text in enumerate(CAPTIONS)]
     model, batches = train(tmp_path, Member(name="a", task="captioning", decoder=decoder), samples, 80)

@@ -10,7 +10,7 @@ from fedaim.features.batches import Batches
 from fedaim.features.cache import FeatureCache
 from fedaim.features.extraction import Features
 from fedaim.features.regions import pack_regions
-from fedaim.models.families import new_model, schedule_of
+from fedaim.models.families import family_of, new_model, schedule_of
 from fedaim.settings.catalog import find, names_for
 from fedaim.settings.schema import Plan
 from fedaim.training.trainer import Trainer
@@ -20,8 +20,8 @@ DOG, PERSON = (0.0, 0.5, 0.5, 1.0), (0.5, 0.0, 1.0, 0.75)
 
 
 def trained_from_scratch(task):
-    """The decoders that `untrained` can build."""
-    return [name for name in names_for(task) if not find(name).is_pretrained]
+    """Those on aimNet."""
+    return [name for name in names_for(task) if find(name).on_aimnet and not find(name).is_pretrained]
 
 
 class TwoObjects(Backbone):
@@ -49,7 +49,7 @@ def untrained(folder, member, samples, steps, regions=False, labelled=True, **mo
         model={"width": 32, "ffn": 32, "dropout": 0, **model},
         training={"steps": steps, "learning_rate": 0.01},
     )
-    features = Features(plan.features)
+    features = Features(family_of(member.entry).extractor(plan, member))
     if regions or member.decoder == "nbt":
         features.backbone = TwoObjects(labelled)
         features.cache = FeatureCache(features.backbone)

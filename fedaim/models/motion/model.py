@@ -69,7 +69,7 @@ class MotionModel(LocalModel, Explaining):
         found: dict[int, Tensor] = {}
         for length in dict.fromkeys(map(len, clips)):
             places = [place for place, clip in enumerate(clips) if len(clip) == length]
-            found |= zip(places, self.motion(torch.stack([clips[place] for place in places]).float()), strict=True)
+            found |= zip(places, self.motion(torch.stack([clips[place].float() for place in places])), strict=True)
         vectors = pad_sequence([found[place] for place in range(len(clips))], batch_first=True)
         counts = (seen.lengths[:, None] + 1) // 2
         return Moments(vectors, (torch.arange(vectors.shape[1], device=seen.device) + 0.5) / counts)
