@@ -28,6 +28,7 @@ from fedaim.settings.member import Member
 from fedaim.settings.schema import Agreement, Plan
 
 FEWEST_REPEATED = 2  # subwords in a run that any captioner may say again
+LARGE_SITE = 1_000  # training images
 
 
 class _OnTextEncoder(PaperFamily):
@@ -42,6 +43,9 @@ class _OnTextEncoder(PaperFamily):
 
 
 class SubwordFamily(_OnTextEncoder):
+    def step_cost(self, member: Member, images: int) -> float:
+        return 1.0 if images >= LARGE_SITE else super().step_cost(member, images)
+
     def build(self, plan: Plan, member: Member, train: Batches, facts: FeatureFacts) -> LocalModel:
         """A site of reports gets a reporter, unless it has agreed to average weights that a reporter lacks."""
         is_averaged = isinstance(plan, Agreement) and (plan.averages_stages(member) or plan.own_parts_of(member))
@@ -75,6 +79,7 @@ class SubwordFamily(_OnTextEncoder):
             "max_length": min(max(map(len, spelled)), MAX_LENGTH),
             "longest_repeat": max(FEWEST_REPEATED, int(np.percentile(repeats, 99, method="higher"))),
             "phrases": phrases_of(samples) if plan.model.concept_map else [],
+            "of_large_site": _is_large(samples),
         }
         return spec.model_copy(update=described)
 
@@ -92,7 +97,9 @@ class MatchingFamily(_OnTextEncoder):
         answers = frequent_answers(samples)[:MAX_ANSWERS]
         asked = {word for question in set(texts_of(member.task, samples)) for word in split_words(question.casefold())}
         described = {"answers": answers, "question_words": sorted(asked), "text_encoder": _encoder_of(plan).pinned_name}
-        return spec.model_copy(update=described | {"own_pooling": plan.features.own_pooling})
+        return spec.model_copy(
+            update=described | {"own_pooling": plan.features.own_pooling, "of_large_site": _is_large(samples)}
+        )
 
     def assemble(self, spec: ModelSpec, shared: SharedEncoder) -> AimNetModel:
         return MatchingAnswerer(spec, shared)
@@ -107,3 +114,7 @@ class MatchingFamily(_OnTextEncoder):
 
 def _encoder_of(plan: Plan) -> TextEncoder:
     return open_text_encoder(plan.features.text_encoder_name, plan.features.own_pooling)
+
+
+def _is_large(samples: Sequence[Sample]) -> bool:
+    return len({sample.image for sample in samples}) >= LARGE_SITE

@@ -28,7 +28,6 @@ from fedaim.settings.schema import Plan
 from fedaim.storage.checkpoints import Arrays, State
 
 PREDICTION_BATCH = 64
-WEIGHT_DECAY = 0.1
 MIN_STEPS, ROUNDS_PER_EPOCH, VALIDATION_IMAGES = 8, 4, 1_000
 Loss = Callable[[Seen, Groups], Tensor]
 
@@ -46,6 +45,7 @@ class LocalModel(nn.Module, ABC):
     tasks: tuple[Task, ...]
     # Prefixes of pretrained weights that never change. They are never sent or stored: the family loads them.
     frozen: tuple[str, ...] = ()
+    weight_decay = 0.1  # of its matrices
     takes_steps = True  # of an optimiser
     input_shape: InputShape | None = None  # what aimNet is built for, if the model uses it
     notes: tuple[str, ...] = ()  # what the user should know of how it was built
@@ -104,7 +104,7 @@ class LocalModel(nn.Module, ABC):
         alike = defaultdict(list)
         for name, parameter in self.trainable().items():
             is_matrix = parameter.ndim > 1 and not name.endswith("A_log")  # that is Mamba's table of decay rates
-            alike[WEIGHT_DECAY if is_matrix else 0.0, self.rate_of(name)].append(parameter)
+            alike[self.weight_decay if is_matrix else 0.0, self.rate_of(name)].append(parameter)
         return [{"params": members, "weight_decay": decay, "rate": rate} for (decay, rate), members in alike.items()]
 
     def row_names(self) -> Mapping[str, Sequence[str]]:
@@ -177,6 +177,10 @@ class Family(ABC):
         training = plan.training
         steps = training.steps or max(MIN_STEPS, round(images / training.batch_size / ROUNDS_PER_EPOCH))
         return Schedule(training.batch_size, steps, training.validate_every, VALIDATION_IMAGES)
+
+    def step_cost(self, member: Member, images: int) -> float:
+        """For a forecast, beside one of the paper's decoders."""
+        return member.entry.step_cost
 
     def cost(self, plan: Plan, member: Member, dataset: Dataset) -> Cost | None:
         """For a forecast, if the model is unlike a decoder on aimNet."""

@@ -38,6 +38,7 @@ class ModelSpec(BaseModel):
     text_encoder: str | None = None  # what the model needs to read a question
     own_pooling: bool = False  # of that encoder
     question_words: list[str] = []  # what such a model has been asked with
+    of_large_site: bool = False  # a default decoder then trains otherwise, and an answerer has one more part
     phrases: list[str] = []  # whole captions that a captioner may pick
     second_opinion: str | None = None  # the text encoder of that part, which only models of release 0.2 have
     on_pixels: bool = Field(default=False, exclude=True)  # only training asks, so it is not stored

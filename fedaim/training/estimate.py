@@ -66,7 +66,7 @@ def estimate(plan: Agreement, datasets: Mapping[str, Dataset]) -> dict[str, int]
             weights += shared_size * member.on_aimnet + cost.trained_weights
         else:
             size = aimnet_size * REGIONS + decoder_size * TYPICAL_WORDS_PER_IMAGE.get(member.task, 0)
-            training += 6 * (seen + predicted) * member.entry.step_cost * size / rate / TRAINING_EFFICIENCY
+            training += 6 * (seen + predicted) * family.step_cost(member, count) * size / rate / TRAINING_EFFICIENCY
             weights += shared_size + decoder_size
     return {
         "images_to_extract": len(images),

@@ -74,6 +74,6 @@ def _copy_weights(earlier: LocalModel, model: LocalModel) -> list[str]:
             tensor[list(kept)] = old[name][list(kept.values())].to(tensor.device)
         elif name in old and old[name].shape == tensor.shape:
             tensor.copy_(old[name])
-        elif name in old or not (name in rows or CONCEPT_MAP in name):  # else its words, or the map, are all new
+        elif name in old or not (name in rows or CONCEPT_MAP in name or "home_" in name):  # else it is all new
             afresh.append(name)
     return afresh

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import fedaim
 from fedaim.data.demo import write_demo
 from fedaim.data.samples import Sample
+from fedaim.models import default_families
 from fedaim.models.text import encoder as encoders
 from fedaim.models.text import subwords
 from fedaim.models.text.encoder import open_text_encoder
@@ -153,3 +154,36 @@ def test_a_concept_favours_its_words_only_until_the_caption_has_named_it(tmp_pat
         return every[:, word] - every[:, model.vocabulary.find("a")]
 
     assert ((odds_of_dogs(6) - odds_of_dogs(0)) > 1e-3).tolist() == [True, True, False, False, False, False]
+
+
+def test_a_large_sites_answerer_picks_what_a_question_offers_and_keeps_that_part_at_home(tmp_path, monkeypatch):
+    monkeypatch.setattr(default_families, "LARGE_SITE", 2)
+    samples = [Sample(i, f"{i}.png", (word,), f"is it {word}?") for i, word in enumerate(["dog", "red"])]
+    model, batches = train(tmp_path, Member(name="a", task="vqa", share_decoder=True), samples, 20)
+    assert model.predict_all(batches) == ["dog", "red"]
+    assert not any("named" in name for name in model.shareable())
+
+    model.home_named.repeat.bias.data += 100
+    encoded, questions = model.encode(batches.take([0])[0]), [["is it red?", "red dogs?", "is it?"]]
+    assert (model.logits(encoded, questions) > 50).tolist() == [[False, True], [True, True], [False, False]]
+
+
+def test_an_unfinished_answerer_of_a_large_site_goes_on_without_weights_for_named_concepts(tmp_path, monkeypatch):
+    member, samples = Member(name="a", task="vqa"), [Sample(0, "0.png", ("red",), "what colour is the dog?")]
+    earlier, batches = train(tmp_path, member, samples, 2)
+    monkeypatch.setattr(default_families, "LARGE_SITE", 1)
+    model = untrained(tmp_path, member, samples, 1).model
+    model.load_weights(earlier.weights())
+    assert earlier.home_named is None and model.home_named is not None
+    assert torch.equal(model.decoder.answer.weight, earlier.decoder.answer.weight)
+    assert model.predict_all(batches) == ["red"]
+
+
+@pytest.mark.parametrize(("second", "learns"), [("a red dog", False), ("a dog asleep", True)])
+def test_a_captioner_learns_its_subwords_vectors_at_home_unless_its_captions_recur(tmp_path, second, learns):
+    samples = [Sample(0, "0.png", ("a red dog",)), Sample(1, "1.png", (second,))]
+    trainer = untrained(tmp_path, Member(name="a", task="captioning", share_decoder=True), samples, 2)
+    start = trainer.model.embedding.detach().clone()
+    trainer.run_round(1)
+    assert torch.equal(trainer.model.embedding, start) != learns
+    assert "decoder.embedding" not in trainer.model.shareable()

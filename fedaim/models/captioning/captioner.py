@@ -35,7 +35,8 @@ from fedaim.models.vocabulary import END, PAD, START, UNKNOWN
 from fedaim.settings.model import ModelSettings
 
 ATTENTION_WIDTH = 48
-DECODER_RATE = 2  # of training.learning_rate
+# Multiples of training.learning_rate, by how a weight's name starts: beside a phrasebook, and without one.
+RATES_BESIDE_PHRASES, RATES = {"decoder.": 2, "trust.": 2}, {"embedding": 2, "shared.aimnet.": 0.25}
 # The share of the decoder's own caption beside a phrasebook, and the concept map's weight. On a tie the first wins.
 # They are few, as a small validation split picks among many by chance.
 CHOICES = [(share, weight) for share in (1.0, 0.03) for weight in (0.0, 0.35)]
@@ -260,7 +261,10 @@ class Captioner(AimNetModel):
 
 
 class SubwordCaptioner(Captioner):
-    """It scores only the subwords that its site uses, by vectors that every site derives alike."""
+    """It scores only the subwords that its site uses, by vectors that start alike at every site.
+
+    Beside a phrasebook it seldom has the last word, so it trains quickly and keeps those vectors.
+    """
 
     at_home = ("embedding", "word_bias")
     text_encoder: TextEncoder | None = None  # needed only to start from
@@ -270,10 +274,16 @@ class SubwordCaptioner(Captioner):
 
     def __init__(self, spec: ModelSpec, shared: SharedEncoder) -> None:
         super().__init__(spec, shared, SpatialDecoder(spec.settings))
-        self.embedding.requires_grad_(False)
-        self.phrasebook = None
+        self.phrasebook, self._rates = None, RATES_BESIDE_PHRASES
         if spec.phrases and shared.concept_map:
             self.phrasebook = Phrasebook(spec.phrases, self.listed, shared.concept_map)
+            self.embedding.requires_grad_(False)
+            return
+        self._rates, self.weight_decay = RATES, 0.3
+        if spec.of_large_site:
+            self.regions_per_step, self.captions_per_step = 9, CAPTIONS_PER_STEP
+        else:  # a small site soon learns its captions by heart
+            self.decoder.dropout = Dropout(1 - (1 - spec.settings.dropout) ** 3)
 
     def calibrate(self, train: Batches, judge: Validation) -> float | None:
         """With a phrasebook, the site also chooses between that and its decoder."""
@@ -301,7 +311,7 @@ class SubwordCaptioner(Captioner):
         return book.choose(self.listed.images(seen), written, concept_map, self.map_weight)
 
     def rate_of(self, parameter: str) -> float:
-        return DECODER_RATE if parameter.startswith(("decoder.", "trust.")) else 1
+        return next((rate for start, rate in self._rates.items() if parameter.startswith(start)), 1)
 
     def first_word_vectors(self) -> Tensor:
         """Subwords of like meaning start near each other. The seeded part keeps any two apart."""

@@ -34,6 +34,8 @@ SOFTENING = 1.75  # a small site's decoder is far too sure, so its temperature g
 QUESTIONS_PER_STEP = 8  # of one image
 MAX_ANSWERS = 10_000
 DECODER_RATE = 2  # of training.learning_rate
+LARGE_SITE_DECAY = 1.0  # or its many steps learn the images by heart. Small sites gained nothing from it
+MOST_NAMED = 6  # of a question's concepts, from its end
 
 
 class MatchingDecoder(nn.Module):
@@ -60,6 +62,23 @@ class MatchingDecoder(nn.Module):
         scale, shift = self.scale_and_shift(question).chunk(2, dim=-1)
         joint = self.dropout(F.gelu(image * (1 + scale) + shift))
         return self.answer(torch.cat([joint, question], dim=-1))
+
+
+class NamedConcepts(nn.Module):
+    """The concepts that a question names. "What is the dog eating?" rules its own out; "Cat or dog?" asks for one."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.shown = nn.Parameter(0.3 * torch.randn(3, width))
+        self.repeat = nn.Linear(width, 1)
+
+    def forward(self, question: Tensor, named: Tensor, evidence: Tensor, answers: Tensor) -> tuple[Tensor, Tensor]:
+        """named (N, MOST_NAMED) and answers (A,) are columns of evidence > the question, and (N, A) logits to add"""
+        is_real, scores = named < evidence.shape[1] - 1, evidence.gather(1, named)
+        summary = scores.amax(1), scores.amin(1), scores.sum(1) / is_real.sum(1).clamp(min=1)
+        question = question + torch.stack(summary, dim=1) @ self.shown
+        is_named = torch.zeros_like(evidence, dtype=torch.bool).scatter_(1, named, is_real)
+        return question, self.repeat(question) * is_named[:, answers]
 
 
 class Answerer(AimNetModel):
@@ -146,9 +165,12 @@ class MatchingAnswerer(Answerer):
         self.text_encoder, self._question_words = encoder, frozenset(spec.question_words)
         self.embedding.requires_grad_(False)
         self.register_buffer("answer_vectors", torch.zeros(len(spec.answers), encoder.width))
+        self.home_named = NamedConcepts(spec.settings.width) if spec.of_large_site else None
+        if spec.of_large_site:
+            self.weight_decay = LARGE_SITE_DECAY
 
     def rate_of(self, parameter: str) -> float:
-        return 1 if parameter.startswith(("shared.", "home_")) else DECODER_RATE
+        return 1 if parameter.startswith("shared.") else DECODER_RATE
 
     def logits(self, encoded: Encoded, questions: Sequence[Sequence[str]]) -> Tensor:
         device, texts = encoded.memory.device, [text for group in questions for text in group]
@@ -158,8 +180,15 @@ class MatchingAnswerer(Answerer):
             return (self.decoder(encoded, images, question) @ self.answer_vectors.T).float()
         evidence = encoded.evidence.index_select(0, images)
         question = question + evidence.gather(1, self.concepts_of(texts).to(device)[:, None]) * self.seen
-        logits = self.decoder(encoded, images, question) @ self.answer_vectors.T
+        repeats: Tensor | float = 0.0
+        if self.home_named is not None:
+            question, repeats = self.home_named(question, self._named(texts).to(device), evidence, self.answer_concepts)
+        logits = self.decoder(encoded, images, question) @ self.answer_vectors.T + repeats
         return (logits + (0.5 + self.evidence_gate(question)) * evidence[:, self.answer_concepts]).float()
+
+    def _named(self, questions: Sequence[str]) -> Tensor:
+        padding = [len(self.spec.concepts)] * MOST_NAMED
+        return torch.tensor([(padding + self.concept_index.find_all(text))[-MOST_NAMED:] for text in questions])
 
     def question_vectors(self, questions: Sequence[str]) -> Tensor:
         return self.text_encoder.embed(questions)
