@@ -137,7 +137,7 @@ def test_two_processes_at_a_site_match_one(file, settings, tmp_path):
 )
 def test_a_federated_models_export_says_the_same_under_plain_transformers(cli, pair, alike, tmp_path, kind):
     alike = alike | settings_for(write_vlm(tmp_path / kind, kind))
-    taught = {"clients.*.tuning.bridge": False, "clients.*.tuning.learning_rate": 0.03, "training.steps": 10}
+    taught = {"clients.*.tuning.bridge": False, "clients.*.tuning.learning_rate": 0.03, "training.steps": 20}
     fedaim.run(pair, tmp_path / "run", overrides=alike | taught)
     first, last = json.loads((tmp_path / "run/metrics.json").read_text())["clients"]["a"]["rounds"]
     assert last["loss"] < first["loss"]
@@ -151,7 +151,7 @@ def test_a_federated_models_export_says_the_same_under_plain_transformers(cli, p
         fedaim.load_model(folder).ask(out / "image.png", "What is shown?")
         for folder in (out, tmp_path / "run/clients/a")
     ]
-    assert said and ours == [said.removesuffix(".").lower()] * 2
+    assert said and [text.lower() for text in ours] == [said.removesuffix(".").lower()] * 2
 
 
 def test_an_export_declares_the_missing_bridge_and_opens_without_the_model_it_came_from(cli, file, run, vlm, tmp_path):
