@@ -36,7 +36,7 @@ from fedaim.settings.model import ModelSettings
 
 ATTENTION_WIDTH = 48
 # Multiples of training.learning_rate, by how a weight's name starts: beside a phrasebook, and without one.
-RATES_BESIDE_PHRASES, RATES = {"decoder.": 2, "trust.": 2}, {"embedding": 2, "shared.aimnet.": 0.25}
+RATES_BESIDE_PHRASES, RATES = {"decoder.": 2.0, "trust.": 2.0}, {"embedding": 2, "shared.aimnet.": 0.25}
 # The share of the decoder's own caption beside a phrasebook, and the concept map's weight. On a tie the first wins.
 # They are few, as a small validation split picks among many by chance.
 CHOICES = [(share, weight) for share in (1.0, 0.03) for weight in (0.0, 0.35)]
