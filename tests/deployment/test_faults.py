@@ -15,6 +15,7 @@ from tests.support import TINY
 pytestmark = pytest.mark.faults
 ROUNDS = 6
 EVERYONE = {"rounds": ROUNDS, "faults.quorum": 1, "strategy.name": "fedavgm"}
+UNMASKED = {"privacy.secure_aggregation": False}  # a masked round would wait for a third site
 
 
 def rounds_of(deployment, party, site):
@@ -44,7 +45,7 @@ def test_a_killed_server_and_a_killed_site_lose_no_round(deploy, processes, fede
 
 
 def test_a_quorum_goes_on_without_a_late_site_and_a_dead_one(deploy, processes):
-    deployment = deploy(overrides={"rounds": 60, "faults.wait": 1})
+    deployment = deploy(overrides={**UNMASKED, "rounds": 60, "faults.wait": 1})
     deployment.start("site-a", "site-b", "server")
     processes.wait_for("server", "Round 1/")
     deployment.start("site-c")
@@ -125,7 +126,7 @@ def test_a_kit_that_is_in_use_stops_the_second_user(cli, deploy, processes, monk
 
 
 def test_a_run_goes_on_without_a_site_that_is_revoked_amid_it(cli, deploy, processes):
-    deployment = deploy(overrides={**EVERYONE, "rounds": 20})
+    deployment = deploy(overrides={**EVERYONE, **UNMASKED, "rounds": 20})
     deployment.start("server", *SITES)
     processes.wait_for("server", "Round 2/")
     processes.kill("server")
