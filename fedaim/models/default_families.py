@@ -97,9 +97,13 @@ class MatchingFamily(_OnTextEncoder):
         answers = frequent_answers(samples)[:MAX_ANSWERS]
         asked = {word for question in set(texts_of(member.task, samples)) for word in split_words(question.casefold())}
         described = {"answers": answers, "question_words": sorted(asked), "text_encoder": _encoder_of(plan).pinned_name}
-        return spec.model_copy(
-            update=described | {"own_pooling": plan.features.own_pooling, "of_large_site": _is_large(samples)}
-        )
+        is_shared = isinstance(plan, Agreement) and bool(plan.own_parts_of(member))
+        trained = {
+            "own_pooling": plan.features.own_pooling,
+            "of_large_site": _is_large(samples),
+            "is_shared": is_shared,
+        }
+        return spec.model_copy(update=described | trained)
 
     def assemble(self, spec: ModelSpec, shared: SharedEncoder) -> AimNetModel:
         return MatchingAnswerer(spec, shared)

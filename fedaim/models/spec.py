@@ -42,6 +42,7 @@ class ModelSpec(BaseModel):
     phrases: list[str] = []  # whole captions that a captioner may pick
     second_opinion: str | None = None  # the text encoder of that part, which only models of release 0.2 have
     on_pixels: bool = Field(default=False, exclude=True)  # only training asks, so it is not stored
+    is_shared: bool = Field(default=False, exclude=True)  # whether its decoder is averaged; likewise
 
     @property
     def rows_of_texts(self) -> dict[str, list[str]]:

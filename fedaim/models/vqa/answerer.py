@@ -33,7 +33,7 @@ from fedaim.settings.model import ModelSettings
 SOFTENING = 1.75  # a small site's decoder is far too sure, so its temperature grows with the map's weight
 QUESTIONS_PER_STEP = 8  # of one image
 MAX_ANSWERS = 10_000
-DECODER_RATE = 2  # of training.learning_rate
+DECODER_RATE = 2  # of training.learning_rate, unless it is averaged: the sites would drift apart within a round
 LARGE_SITE_DECAY = 1.0  # or its many steps learn the images by heart. Small sites gained nothing from it
 MOST_NAMED = 6  # of a question's concepts, from its end
 
@@ -170,7 +170,7 @@ class MatchingAnswerer(Answerer):
             self.weight_decay = LARGE_SITE_DECAY
 
     def rate_of(self, parameter: str) -> float:
-        return 1 if parameter.startswith("shared.") else DECODER_RATE
+        return 1 if self.spec.is_shared or parameter.startswith("shared.") else DECODER_RATE
 
     def logits(self, encoded: Encoded, questions: Sequence[Sequence[str]]) -> Tensor:
         device, texts = encoded.memory.device, [text for group in questions for text in group]
