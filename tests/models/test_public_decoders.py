@@ -187,3 +187,17 @@ def test_a_captioner_learns_its_subwords_vectors_at_home_unless_its_captions_rec
     trainer.run_round(1)
     assert torch.equal(trainer.model.embedding, start) != learns
     assert "decoder.embedding" not in trainer.model.shareable()
+
+
+def test_a_large_phrasebook_is_searched_on_several_threads(tmp_path):
+    captions = [" ".join(f"w{(i * n) % 1009}" for n in range(1, 13)) for i in range(1, 1001)]
+    samples = [Sample(i, f"{i}.png", tuple(captions)) for i in range(2)]
+    trainer, threads = untrained(tmp_path, Member(name="a", task="captioning"), samples, 1), torch.get_num_threads()
+    book = trainer.model.phrasebook
+    book.fit(trainer.batches, trainer.model.shared.concept_map)
+    book.writers_share.zero_()
+    torch.set_num_threads(2)
+    try:
+        assert set(trainer.model.predict_all(trainer.batches)) <= set(captions)
+    finally:
+        torch.set_num_threads(threads)

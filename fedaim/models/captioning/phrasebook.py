@@ -113,6 +113,7 @@ class Phrasebook(nn.Module):
     def _phrase_vectors(self) -> tuple[Tensor, Tensor]:
         return self._vectors(self.phrases)
 
+    @torch.inference_mode(False)  # in that mode, sparse indexing fails on several threads
     def _likeness(self, texts: Sequence[str]) -> Tensor:
         """(texts, phrases), from 0 to 1: about the CIDEr-D of one against the other."""
         (vectors, lengths), (phrases, phrase_lengths) = self._vectors(texts), self._phrase_vectors
