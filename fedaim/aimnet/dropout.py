@@ -14,3 +14,8 @@ class Dropout(nn.Dropout):
         dropped = min(round(self.p * _LEVELS), _LEVELS - 1)
         draws = numbers.view(torch.int16)[: x.numel()].view(x.shape).float()
         return x * draws.ge_(dropped - _LEVELS // 2).mul_(_LEVELS / (_LEVELS - dropped)).to(x.dtype)
+
+
+def heavy_dropout(share: float) -> Dropout:
+    """As strong as three of `share` in a row."""
+    return Dropout(1 - (1 - share) ** 3)

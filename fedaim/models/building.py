@@ -24,6 +24,7 @@ from fedaim.settings.member import Member
 from fedaim.settings.schema import Plan
 
 STATISTICS_IMAGES, STATISTICS_TEXTS = 500, 50_000
+LARGE_SITE = 1_000  # training images
 T = TypeVar("T")
 
 
@@ -52,6 +53,7 @@ def bare_spec(plan: Plan, member: Member, train: Batches, facts: FeatureFacts) -
         max_length=MAX_LENGTH,
         beam_size=plan.training.beam_size,
         on_pixels=plan.features.backbone == "pixels",
+        of_large_site=len(train) >= LARGE_SITE,
         labels=facts.labels,
     )
 

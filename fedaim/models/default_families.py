@@ -11,7 +11,7 @@ from fedaim.data.words import split_words
 from fedaim.features.batches import Batches
 from fedaim.features.extraction import FeatureFacts, Features
 from fedaim.features.pretrained import Pretrained
-from fedaim.models.building import spread, texts_of
+from fedaim.models.building import LARGE_SITE, spread, texts_of
 from fedaim.models.captioning.captioner import SubwordCaptioner
 from fedaim.models.captioning.phrasebook import phrases_of
 from fedaim.models.captioning.reporter import Reporter, ReporterSpec, reporter_for
@@ -28,7 +28,6 @@ from fedaim.settings.member import Member
 from fedaim.settings.schema import Agreement, Plan
 
 FEWEST_REPEATED = 2  # subwords in a run that any captioner may say again
-LARGE_SITE = 1_000  # training images
 
 
 class _OnTextEncoder(PaperFamily):
@@ -79,7 +78,6 @@ class SubwordFamily(_OnTextEncoder):
             "max_length": min(max(map(len, spelled)), MAX_LENGTH),
             "longest_repeat": max(FEWEST_REPEATED, int(np.percentile(repeats, 99, method="higher"))),
             "phrases": phrases_of(samples) if plan.model.concept_map else [],
-            "of_large_site": _is_large(samples),
         }
         return spec.model_copy(update=described)
 
@@ -98,12 +96,7 @@ class MatchingFamily(_OnTextEncoder):
         asked = {word for question in set(texts_of(member.task, samples)) for word in split_words(question.casefold())}
         described = {"answers": answers, "question_words": sorted(asked), "text_encoder": _encoder_of(plan).pinned_name}
         is_shared = isinstance(plan, Agreement) and bool(plan.own_parts_of(member))
-        trained = {
-            "own_pooling": plan.features.own_pooling,
-            "of_large_site": _is_large(samples),
-            "is_shared": is_shared,
-        }
-        return spec.model_copy(update=described | trained)
+        return spec.model_copy(update=described | {"own_pooling": plan.features.own_pooling, "is_shared": is_shared})
 
     def assemble(self, spec: ModelSpec, shared: SharedEncoder) -> AimNetModel:
         return MatchingAnswerer(spec, shared)
@@ -118,7 +111,3 @@ class MatchingFamily(_OnTextEncoder):
 
 def _encoder_of(plan: Plan) -> TextEncoder:
     return open_text_encoder(plan.features.text_encoder_name, plan.features.own_pooling)
-
-
-def _is_large(samples: Sequence[Sample]) -> bool:
-    return len({sample.image for sample in samples}) >= LARGE_SITE

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import fedaim
 from fedaim.data.demo import write_demo
 from fedaim.data.samples import Sample
-from fedaim.models import default_families
+from fedaim.models import building
 from fedaim.models.text import encoder as encoders
 from fedaim.models.text import subwords
 from fedaim.models.text.encoder import open_text_encoder
@@ -157,7 +157,7 @@ def test_a_concept_favours_its_words_only_until_the_caption_has_named_it(tmp_pat
 
 
 def test_a_large_sites_answerer_picks_what_a_question_offers_and_keeps_that_part_at_home(tmp_path, monkeypatch):
-    monkeypatch.setattr(default_families, "LARGE_SITE", 2)
+    monkeypatch.setattr(building, "LARGE_SITE", 2)
     samples = [Sample(i, f"{i}.png", (word,), f"is it {word}?") for i, word in enumerate(["dog", "red"])]
     model, batches = train(tmp_path, Member(name="a", task="vqa", share_decoder=True), samples, 20)
     assert model.predict_all(batches) == ["dog", "red"]
@@ -171,7 +171,7 @@ def test_a_large_sites_answerer_picks_what_a_question_offers_and_keeps_that_part
 def test_an_unfinished_answerer_of_a_large_site_goes_on_without_weights_for_named_concepts(tmp_path, monkeypatch):
     member, samples = Member(name="a", task="vqa"), [Sample(0, "0.png", ("red",), "what colour is the dog?")]
     earlier, batches = train(tmp_path, member, samples, 2)
-    monkeypatch.setattr(default_families, "LARGE_SITE", 1)
+    monkeypatch.setattr(building, "LARGE_SITE", 1)
     model = untrained(tmp_path, member, samples, 1).model
     model.load_weights(earlier.weights())
     assert earlier.home_named is None and model.home_named is not None

@@ -16,7 +16,7 @@ from torch.nn import functional as F
 
 from fedaim.aimnet.blocks import zeroed
 from fedaim.aimnet.concepts import projected, seeded_vectors
-from fedaim.aimnet.dropout import Dropout
+from fedaim.aimnet.dropout import Dropout, heavy_dropout
 from fedaim.aimnet.shared import SharedEncoder
 from fedaim.data.samples import Sample
 from fedaim.features.batches import Batches, Groups
@@ -283,7 +283,7 @@ class SubwordCaptioner(Captioner):
         if spec.of_large_site:
             self.regions_per_step, self.captions_per_step = 9, CAPTIONS_PER_STEP
         else:  # a small site soon learns its captions by heart
-            self.decoder.dropout = Dropout(1 - (1 - spec.settings.dropout) ** 3)
+            self.decoder.dropout = heavy_dropout(spec.settings.dropout)
 
     def calibrate(self, train: Batches, judge: Validation) -> float | None:
         """With a phrasebook, the site also chooses between that and its decoder."""

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from fedaim.aimnet.dropout import Dropout
+from fedaim.aimnet.dropout import heavy_dropout
 from fedaim.settings.model import ModelSettings
 
 
@@ -22,4 +22,4 @@ def output_layer(width: int) -> nn.Module:
 
 def answer_dropout(settings: ModelSettings) -> nn.Module:
     """An answer is one label where a caption is a dozen, so these decoders overfit sooner."""
-    return Dropout(1 - (1 - settings.dropout) ** 3)
+    return heavy_dropout(settings.dropout)
