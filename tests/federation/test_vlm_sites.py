@@ -151,7 +151,8 @@ def test_a_federated_models_export_says_the_same_under_plain_transformers(cli, p
         fedaim.load_model(folder).ask(out / "image.png", "What is shown?")
         for folder in (out, tmp_path / "run/clients/a")
     ]
-    assert said and [text.lower() for text in ours] == [said.removesuffix(".").lower()] * 2
+    bare = said.removesuffix(".")
+    assert said and ours == [bare if bare[1:2].isupper() else bare[:1].lower() + bare[1:]] * 2
 
 
 def test_an_export_declares_the_missing_bridge_and_opens_without_the_model_it_came_from(cli, file, run, vlm, tmp_path):
